@@ -1,0 +1,132 @@
+//! The body of `/v1/status`, and the gauges that say the same.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::Node;
+use crate::metrics::ControlMetrics;
+use crate::model::{Label, Records, SourceId, Timestamp};
+use crate::replica::GroupStatus;
+use crate::source::{Problem, Report};
+
+/// How many rejected objects are listed for each source.
+const MAX_PROBLEMS: usize = 100;
+
+#[derive(Serialize)]
+pub struct Status {
+    #[serde(flatten)]
+    group: GroupStatus,
+    version: &'static str,
+    ready: bool,
+    applied: u64,
+    digest: String,
+    clusters: Vec<ClusterStatus>,
+    sources: Vec<SourceStatus>,
+}
+
+#[derive(Serialize)]
+struct ClusterStatus {
+    id: Label,
+    state: ClusterState,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum ClusterState {
+    /// A source has never synced.
+    Processing,
+    Normal,
+    /// A source cannot be read now, and its last records are served.
+    Abnormal,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SourceStatus {
+    name: String,
+    state: SourceState,
+    objects: usize,
+    /// The time since its records were last known to be current.
+    age_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    rejected: Vec<Problem>,
+}
+
+#[derive(Serialize, PartialEq, Eq)]
+#[serde(rename_all = "camelCase")]
+enum SourceState {
+    Syncing,
+    Synced,
+    Failing,
+    /// The API server lacks the kind.
+    Absent,
+    /// Its records are stored and served, but no flag keeps them current.
+    Unconfigured,
+}
+
+impl SourceStatus {
+    fn of(source: &SourceId, report: Option<&Report>, records: &Records) -> Self {
+        let (error, synced_at) = (report.and_then(Report::error), records.synced_at(source));
+        let now = Timestamp::from(SystemTime::now());
+        Self {
+            name: source.to_string(),
+            state: match report {
+                None => SourceState::Unconfigured,
+                Some(_) if error.is_some() => SourceState::Failing,
+                Some(report) if report.is_absent() => SourceState::Absent,
+                Some(_) if synced_at.is_none() => SourceState::Syncing,
+                Some(_) => SourceState::Synced,
+            },
+            objects: records.count(source),
+            age_seconds: synced_at.map(|at| now.since(at).as_millis() as f64 / 1000.0),
+            error,
+            rejected: report.map_or(Vec::new(), |report| report.problems(MAX_PROBLEMS)),
+        }
+    }
+}
+
+impl Status {
+    pub fn of(node: &Node) -> Self {
+        let applied = node.replica.applied();
+        let records = &applied.records;
+        let configured = node.reports.iter().map(|report| &report.source);
+        let never_synced = configured.clone().any(|s| records.synced_at(s).is_none());
+        let all: BTreeSet<_> = configured.chain(records.sources()).collect();
+        let status = |source| SourceStatus::of(source, node.report(source), records);
+        let sources: Vec<_> = all.into_iter().map(status).collect();
+        let state = if never_synced {
+            ClusterState::Processing
+        } else if sources.iter().any(|s| s.state == SourceState::Failing) {
+            ClusterState::Abnormal
+        } else {
+            ClusterState::Normal
+        };
+        let id = node.cluster_id.clone();
+        Self {
+            group: node.replica.status(),
+            version: env!("CARGO_PKG_VERSION"),
+            ready: node.unready(records).is_none(),
+            applied: applied.index,
+            digest: records.digest().to_string(),
+            clusters: vec![ClusterStatus { id, state }],
+            sources,
+        }
+    }
+
+    pub fn export(&self, metrics: &ControlMetrics) {
+        metrics.ready.set(self.ready.into());
+        metrics.applied_index.set(self.applied as i64);
+        metrics.raft_stopped.set(self.group.error.is_some().into());
+        for source in &self.sources {
+            let label = &[&source.name];
+            let objects = metrics.source_objects.with_label_values(label);
+            objects.set(source.objects as i64);
+            if let Some(age) = source.age_seconds {
+                metrics.source_age.with_label_values(label).set(age);
+            }
+        }
+    }
+}

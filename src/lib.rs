@@ -1,0 +1,24 @@
+//! A cluster DNS server that keeps answering while the control plane is down.
+//!
+//! ```text
+//! API server, zones folder ─► source ─► replica ─► store ─► resolve ─► serve ─► client
+//! ```
+//!
+//! `docs/architecture.md` describes each module and what must hold between them.
+
+mod api;
+mod app;
+mod cli;
+mod config;
+mod listen;
+mod metrics;
+mod model;
+mod replica;
+mod resolve;
+mod serve;
+mod source;
+mod store;
+#[cfg(test)]
+mod testing;
+
+pub use cli::main;

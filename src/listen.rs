@@ -1,0 +1,86 @@
+//! Listening on TCP, for DNS and HTTP alike: binding with a useful error, and accepting forever.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const BACKLOG: i32 = 1024;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}; {}", self.advice())]
+pub struct BindError {
+    pub address: SocketAddr,
+    /// The flag that sets the address.
+    pub flag: &'static str,
+    pub cause: io::Error,
+}
+
+impl BindError {
+    fn advice(&self) -> String {
+        let remedy = match self.cause.kind() {
+            io::ErrorKind::AddrInUse => "stop the program that has the port, or ",
+            io::ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE, or ",
+            _ => "",
+        };
+        format!("{remedy}choose another address with {}", self.flag)
+    }
+}
+
+/// An unbound socket for `address`. With `dual_stack`, `[::]` takes IPv4 clients too.
+pub fn socket(address: SocketAddr, kind: Type, dual_stack: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(!dual_stack)?;
+    }
+    Ok(socket)
+}
+
+pub fn bind_tcp(address: SocketAddr, dual_stack: bool) -> io::Result<std::net::TcpListener> {
+    let socket = socket(address, Type::STREAM, dual_stack)?;
+    // A restart must not wait for the last run's connections to time out.
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// A connection, which counts against its listener's limit until this is dropped.
+pub struct Connection {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub permit: OwnedSemaphorePermit,
+}
+
+/// The next connection, once `limit` has room. No error ends it: a listener that ran out of
+/// descriptors works again when some are closed. Nothing only if `limit` is closed.
+pub async fn accept(listener: &TcpListener, limit: &Arc<Semaphore>) -> Option<Connection> {
+    let mut reported = false;
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let permit = Arc::clone(limit).acquire_owned().await.ok()?;
+                // Fails only on a connection that is already dead, as its first read will show.
+                let _ = stream.set_nodelay(true);
+                return Some(Connection {
+                    stream,
+                    peer,
+                    permit,
+                });
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut reported, true) {
+                    tracing::warn!(%error, "cannot accept connections; retrying");
+                }
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}

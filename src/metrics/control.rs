@@ -1,0 +1,140 @@
+//! Series about sources, the log and the store.
+
+use std::time::Duration;
+
+use prometheus::{GaugeVec, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+
+use super::Registrar;
+use crate::model::{Operation, SourceId};
+
+pub struct ControlMetrics {
+    notifications: IntCounterVec,
+    writes: IntCounterVec,
+    write_latency: HistogramVec,
+    rejections: IntCounterVec,
+    problems: IntGaugeVec,
+    failures: IntCounterVec,
+    repairs: IntCounterVec,
+    /// BcsService and BcsEndpoint objects in the store.
+    pub objects: IntGauge,
+    pub source_objects: IntGaugeVec,
+    pub source_age: GaugeVec,
+    pub applied_index: IntGauge,
+    pub raft_stopped: IntGauge,
+    pub ready: IntGauge,
+}
+
+impl ControlMetrics {
+    pub fn register(registry: &prometheus::Registry) -> prometheus::Result<Self> {
+        let new = Registrar(registry);
+        let single = |name, help| new.add(IntGauge::new(name, help)?);
+        let source = &["source"];
+        let build = new.gauge("bcsdns_build_info", "Always 1.", &["version"])?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let metrics = Self {
+            notifications: new.counter(
+                "coredns_bcsscheduler_zookeeper_notify_total",
+                "Changes that an informer learned of from the API server.",
+                &["operator"],
+            )?,
+            writes: new.counter(
+                "coredns_bcsscheduler_storage_operator_total",
+                "Changes that this node committed to the log.",
+                &["operator"],
+            )?,
+            write_latency: new.latency(
+                "coredns_bcsscheduler_storage_operator_latency_seconds",
+                "Time to commit and apply a change; status holds the operation.",
+                &["status"],
+            )?,
+            rejections: new.counter(
+                "bcsdns_rejected_objects_total",
+                "Objects and files that could not be used, wholly or in part.",
+                source,
+            )?,
+            problems: new.gauge(
+                "bcsdns_rejected_objects",
+                "Objects and files that cannot be used now, wholly or in part.",
+                source,
+            )?,
+            failures: new.counter(
+                "bcsdns_source_failures_total",
+                "Failed attempts to list, watch or read a source.",
+                source,
+            )?,
+            repairs: new.counter(
+                "bcsdns_resync_repairs_total",
+                "Changes that a periodic list found before the watch delivered them.",
+                source,
+            )?,
+            objects: single(
+                "coredns_bcsscheduler_dns_total",
+                "BcsService and BcsEndpoint objects held.",
+            )?,
+            source_objects: new.gauge("bcsdns_source_objects", "Objects held.", source)?,
+            source_age: new.seconds_gauge(
+                "bcsdns_source_age_seconds",
+                "Time since the source's records were last known to be current.",
+                source,
+            )?,
+            applied_index: single("bcsdns_raft_applied_index", "The last log entry applied.")?,
+            raft_stopped: single(
+                "bcsdns_raft_stopped",
+                "1 if a storage error has stopped the log, so that answers no longer change.",
+            )?,
+            ready: single("bcsdns_ready", "1 if /ready gives 200.")?,
+        };
+        for operation in Operation::ALL {
+            let label = &[operation.as_str()];
+            metrics.notifications.with_label_values(label);
+            metrics.writes.with_label_values(label);
+            metrics.write_latency.with_label_values(label);
+        }
+        Ok(metrics)
+    }
+
+    /// Removes the gauges of a source that no longer exists, if it has any.
+    pub fn forget(&self, id: &SourceId) {
+        let label = &[id.to_string()];
+        let _ = self.source_objects.remove_label_values(label);
+        let _ = self.source_age.remove_label_values(label);
+    }
+
+    pub fn source(&self, id: &SourceId) -> SourceMetrics {
+        let label = &[id.to_string()];
+        SourceMetrics {
+            notifications: self.notifications.clone(),
+            writes: self.writes.clone(),
+            write_latency: self.write_latency.clone(),
+            rejections: self.rejections.with_label_values(label),
+            problems: self.problems.with_label_values(label),
+            failures: self.failures.with_label_values(label),
+            repairs: self.repairs.with_label_values(label),
+        }
+    }
+}
+
+/// The series that one source writes to.
+pub struct SourceMetrics {
+    notifications: IntCounterVec,
+    writes: IntCounterVec,
+    write_latency: HistogramVec,
+    pub rejections: IntCounter,
+    pub problems: IntGauge,
+    pub failures: IntCounter,
+    pub repairs: IntCounter,
+}
+
+impl SourceMetrics {
+    pub fn notified(&self, operation: Operation) {
+        let label = &[operation.as_str()];
+        self.notifications.with_label_values(label).inc();
+    }
+
+    pub fn committed(&self, operation: Operation, latency: Duration) {
+        let label = &[operation.as_str()];
+        self.writes.with_label_values(label).inc();
+        let histogram = self.write_latency.with_label_values(label);
+        histogram.observe(latency.as_secs_f64());
+    }
+}

@@ -1,0 +1,282 @@
+//! Series about queries. Every child is resolved once, when a listener starts.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::RecordType;
+use prometheus::local::{LocalHistogram, LocalIntCounter};
+use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, Registry};
+
+use super::Registrar;
+use crate::resolve::Responder;
+
+/// The types that CoreDNS tells apart. The rest count as `other`, so clients cannot add series.
+const TYPES: [RecordType; 18] = {
+    use RecordType::*;
+    [
+        A, AAAA, SRV, PTR, HTTPS, TXT, CNAME, MX, NS, SOA, ANY, AXFR, IXFR, DNSKEY, DS, NSEC,
+        NSEC3, RRSIG,
+    ]
+};
+const RCODES: [(ResponseCode, &str); 7] = [
+    (ResponseCode::NoError, "NOERROR"),
+    (ResponseCode::NXDomain, "NXDOMAIN"),
+    (ResponseCode::ServFail, "SERVFAIL"),
+    (ResponseCode::Refused, "REFUSED"),
+    (ResponseCode::FormErr, "FORMERR"),
+    (ResponseCode::NotImp, "NOTIMP"),
+    (ResponseCode::BADVERS, "BADVERS"),
+];
+const PLUGINS: [&str; 3] = ["bcsscheduler", "file", ""];
+const FAMILIES: [&str; 2] = ["1", "2"];
+const STATUSES: [&str; 2] = ["success", "failure"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+}
+
+/// One query and how it ended.
+#[derive(Debug, Clone, Copy)]
+pub struct Exchange {
+    pub client: SocketAddr,
+    pub qtype: RecordType,
+    pub dnssec_ok: bool,
+    pub request_len: usize,
+    pub rcode: ResponseCode,
+    pub responder: Responder,
+}
+
+pub struct DnsMetrics {
+    requests: IntCounterVec,
+    responses: IntCounterVec,
+    do_requests: IntCounterVec,
+    duration: HistogramVec,
+    request_size: HistogramVec,
+    response_size: HistogramVec,
+    bcs_requests: IntCounterVec,
+    bcs_out_proxy: IntCounterVec,
+    bcs_latency: HistogramVec,
+    /// UDP queries that the front end answered itself.
+    pub replayed: IntCounter,
+    /// Packets that are too short to answer, or are themselves replies.
+    pub dropped_not_a_query: IntCounter,
+    pub dropped_overload: IntCounter,
+    pub dropped_unsent: IntCounter,
+    pub panics: IntCounter,
+}
+
+impl DnsMetrics {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let new = Registrar(registry);
+        let labels = |more: &[&'static str]| [&["server", "zone", "view"], more].concat();
+        let single = |name, help| new.add(IntCounter::new(name, help)?);
+        let dropped = new.counter(
+            "bcsdns_dns_dropped_total",
+            "Packets that got no reply.",
+            &["reason"],
+        )?;
+        Ok(Self {
+            requests: new.counter(
+                "coredns_dns_requests_total",
+                "Queries received.",
+                &labels(&["proto", "family", "type"]),
+            )?,
+            responses: new.counter(
+                "coredns_dns_responses_total",
+                "Replies, by response code.",
+                &labels(&["rcode", "plugin"]),
+            )?,
+            do_requests: new.counter(
+                "coredns_dns_do_requests_total",
+                "Queries with the DO bit set.",
+                &labels(&[]),
+            )?,
+            duration: new.latency(
+                "coredns_dns_request_duration_seconds",
+                "Time from reading a query to having its reply.",
+                &labels(&[]),
+            )?,
+            request_size: new.size(
+                "coredns_dns_request_size_bytes",
+                "Size of queries.",
+                &labels(&["proto"]),
+            )?,
+            response_size: new.size(
+                "coredns_dns_response_size_bytes",
+                "Size of replies.",
+                &labels(&["proto"]),
+            )?,
+            bcs_requests: new.counter(
+                "coredns_bcsscheduler_request_count_total",
+                "Queries for this cluster's names; success is NOERROR.",
+                &["status"],
+            )?,
+            bcs_out_proxy: new.counter(
+                "coredns_bcsscheduler_request_out_proxy_count_total",
+                "Queries for other clusters' names; success is NOERROR.",
+                &["status"],
+            )?,
+            bcs_latency: new.latency(
+                "coredns_bcsscheduler_request_latency_seconds",
+                "Time to answer a query for a cluster's name.",
+                &["status"],
+            )?,
+            replayed: single(
+                "bcsdns_dns_fast_path_total",
+                "UDP queries answered by the front end, without the handler.",
+            )?,
+            dropped_not_a_query: dropped.with_label_values(&["not_a_query"]),
+            dropped_overload: dropped.with_label_values(&["overload"]),
+            dropped_unsent: dropped.with_label_values(&["send_failed"]),
+            panics: single("coredns_panics_total", "Queries that caused a panic.")?,
+        })
+    }
+
+    /// The series of one listener.
+    pub fn series(&self, address: SocketAddr, transport: Transport) -> SharedSeries {
+        let server = match address.ip().is_unspecified() {
+            true => format!("dns://:{}", address.port()),
+            false => format!("dns://{address}"),
+        };
+        let labels = |more: &[&str]| -> Vec<String> {
+            let all = [server.as_str(), ".", ""].into_iter();
+            all.chain(more.iter().copied()).map(Into::into).collect()
+        };
+        let proto = match transport {
+            Transport::Udp => "udp",
+            Transport::Tcp => "tcp",
+        };
+        let types = TYPES.iter().map(|&each| each.into()).chain(["other"]);
+        let requests = types.flat_map(|qtype| FAMILIES.map(|family| [proto, family, qtype]));
+        let responses = RCODES.iter();
+        let responses = responses.flat_map(|&(_, rcode)| PLUGINS.map(|plugin| [rcode, plugin]));
+        Series {
+            requests: requests
+                .map(|more| self.requests.with_label_values(&labels(&more)))
+                .collect(),
+            responses: responses
+                .map(|more| self.responses.with_label_values(&labels(&more)))
+                .collect(),
+            do_requests: self.do_requests.with_label_values(&labels(&[])),
+            bcs_requests: STATUSES.map(|status| self.bcs_requests.with_label_values(&[status])),
+            bcs_out_proxy: STATUSES.map(|status| self.bcs_out_proxy.with_label_values(&[status])),
+            bcs_latency: STATUSES.map(|status| self.bcs_latency.with_label_values(&[status])),
+            duration: self.duration.with_label_values(&labels(&[])),
+            request_size: self.request_size.with_label_values(&labels(&[proto])),
+            response_size: self.response_size.with_label_values(&labels(&[proto])),
+        }
+    }
+}
+
+/// Series that any thread may write to.
+pub type SharedSeries = Series<IntCounter, Histogram>;
+/// Series of one thread, which others see after a flush.
+pub type LocalSeries = Series<LocalIntCounter, LocalHistogram>;
+
+pub struct Series<C, H> {
+    /// By type, then family.
+    requests: Vec<C>,
+    /// By response code, then plugin.
+    responses: Vec<C>,
+    do_requests: C,
+    bcs_requests: [C; 2],
+    bcs_out_proxy: [C; 2],
+    bcs_latency: [H; 2],
+    duration: H,
+    request_size: H,
+    response_size: H,
+}
+
+/// A counter or a histogram, shared or local.
+pub trait Sample {
+    fn sample(&self, value: f64);
+}
+
+impl Sample for IntCounter {
+    fn sample(&self, _: f64) {
+        self.inc();
+    }
+}
+
+impl Sample for LocalIntCounter {
+    fn sample(&self, _: f64) {
+        self.inc();
+    }
+}
+
+impl Sample for Histogram {
+    fn sample(&self, value: f64) {
+        self.observe(value);
+    }
+}
+
+impl Sample for LocalHistogram {
+    fn sample(&self, value: f64) {
+        self.observe(value);
+    }
+}
+
+impl<C: Sample, H: Sample> Series<C, H> {
+    pub fn record(&self, exchange: &Exchange, elapsed: Duration) {
+        let seconds = elapsed.as_secs_f64();
+        let qtype = TYPES.iter().position(|&each| each == exchange.qtype);
+        let family = usize::from(exchange.client.ip().to_canonical().is_ipv6());
+        self.requests[qtype.unwrap_or(TYPES.len()) * FAMILIES.len() + family].sample(1.0);
+        if exchange.dnssec_ok {
+            self.do_requests.sample(1.0);
+        }
+        self.request_size.sample(exchange.request_len as f64);
+        self.duration.sample(seconds);
+
+        let status = usize::from(exchange.rcode != ResponseCode::NoError);
+        let (plugin, by_status) = match exchange.responder {
+            Responder::Cluster => (0, Some(&self.bcs_requests)),
+            Responder::OtherCluster => (0, Some(&self.bcs_out_proxy)),
+            Responder::ZoneFile => (1, None),
+            Responder::Nobody => (2, None),
+        };
+        if let Some(rcode) = RCODES.iter().position(|(each, _)| *each == exchange.rcode) {
+            self.responses[rcode * PLUGINS.len() + plugin].sample(1.0);
+        }
+        if let Some(counters) = by_status {
+            counters[status].sample(1.0);
+            self.bcs_latency[status].sample(seconds);
+        }
+    }
+
+    /// Apart from [`Self::record`] because only the transport knows what it sent.
+    pub fn record_sent(&self, response_len: usize) {
+        self.response_size.sample(response_len as f64);
+    }
+}
+
+impl SharedSeries {
+    pub fn local(&self) -> LocalSeries {
+        Series {
+            requests: self.requests.iter().map(IntCounter::local).collect(),
+            responses: self.responses.iter().map(IntCounter::local).collect(),
+            do_requests: self.do_requests.local(),
+            bcs_requests: self.bcs_requests.each_ref().map(IntCounter::local),
+            bcs_out_proxy: self.bcs_out_proxy.each_ref().map(IntCounter::local),
+            bcs_latency: self.bcs_latency.each_ref().map(Histogram::local),
+            duration: self.duration.local(),
+            request_size: self.request_size.local(),
+            response_size: self.response_size.local(),
+        }
+    }
+}
+
+impl LocalSeries {
+    pub fn flush(&self) {
+        let counters = self.requests.iter().chain(&self.responses);
+        let counters = counters
+            .chain(&self.bcs_requests)
+            .chain(&self.bcs_out_proxy);
+        counters.chain([&self.do_requests]).for_each(|c| c.flush());
+        let histograms = [&self.duration, &self.request_size, &self.response_size];
+        (self.bcs_latency.iter().chain(histograms)).for_each(LocalHistogram::flush);
+    }
+}

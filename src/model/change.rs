@@ -1,0 +1,111 @@
+//! What sources write and the log carries.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Object, ObjectId, SourceId};
+
+/// One log entry, applied as a whole.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    Write(Batch),
+    /// Removes a source and all its objects.
+    Drop(SourceId),
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Write(batch) => write!(f, "{} changes to {}", batch.changes.len(), batch.source),
+            Self::Drop(source) => write!(f, "drop {source}"),
+        }
+    }
+}
+
+/// Changes to the objects of one source.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub source: SourceId,
+    pub changes: Vec<Change>,
+    /// With these changes the source is complete, as it was at this time.
+    pub synced_at: Option<Timestamp>,
+}
+
+impl Batch {
+    /// A batch stops growing at this many encoded bytes. One object is never split.
+    const TARGET_BYTES: usize = 256 * 1024;
+
+    /// Spreads `changes` over batches of bounded size, in order. The last carries `synced_at`.
+    pub fn pack(
+        source: &SourceId,
+        changes: impl IntoIterator<Item = Change>,
+        synced_at: Option<Timestamp>,
+    ) -> impl Iterator<Item = Self> {
+        let mut changes = changes.into_iter().peekable();
+        let mut finished = false;
+        std::iter::from_fn(move || {
+            if finished {
+                return None;
+            }
+            let (mut packed, mut bytes) = (Vec::new(), 0);
+            while let Some(change) = changes.next_if(|_| bytes < Self::TARGET_BYTES) {
+                bytes += super::encode(&change).len();
+                packed.push(change);
+            }
+            finished = changes.peek().is_none();
+            Some(Self {
+                source: source.clone(),
+                changes: packed,
+                synced_at: synced_at.filter(|_| finished),
+            })
+        })
+    }
+}
+
+/// A put is an add or an update, whichever the state makes it, so replaying one is harmless.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Put(ObjectId, Arc<Object>),
+    Delete(ObjectId),
+}
+
+/// What a change turned out to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    Add,
+    Update,
+    Delete,
+}
+
+impl Operation {
+    pub const ALL: [Self; 3] = [Self::Add, Self::Update, Self::Delete];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Add => "add",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// Wall-clock time, in milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// The time since `earlier`; zero if a clock has put that in the future.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        let elapsed = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self(u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX))
+    }
+}

@@ -1,0 +1,140 @@
+//! What things are stored under: where an object came from, and which service it describes.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::Label;
+
+/// The cluster that a record belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Cluster {
+    /// The cluster that this group runs in. Its id is configuration and is not stored, so that
+    /// changing `--cluster-id` strands no records.
+    Local,
+    /// Another cluster, by its id.
+    Member(Label),
+}
+
+/// One stream of objects that is listed and reconciled as a whole.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceId {
+    pub cluster: Cluster,
+    pub name: SmolStr,
+}
+
+impl SourceId {
+    pub fn local(name: &str) -> Self {
+        Self {
+            cluster: Cluster::Local,
+            name: name.into(),
+        }
+    }
+}
+
+impl fmt::Display for SourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cluster {
+            Cluster::Local => f.write_str(&self.name),
+            Cluster::Member(id) => write!(f, "{id}/{}", self.name),
+        }
+    }
+}
+
+/// What a source calls one of its objects. Unlike the service key inside the object, it stays the
+/// same from one version to the next.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId(SmolStr);
+
+impl ObjectId {
+    pub fn new(id: impl AsRef<str>) -> Self {
+        Self(SmolStr::new(id))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Identifies an object among all sources.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectKey {
+    pub source: Arc<SourceId>,
+    pub id: ObjectId,
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.source, self.id)
+    }
+}
+
+/// A service's `namespace/name` in its cluster. Sorts by cluster, then namespace, then name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServiceKey(Arc<(Cluster, Label, Label)>);
+
+impl ServiceKey {
+    pub fn new(cluster: Cluster, namespace: Label, name: Label) -> Self {
+        Self(Arc::new((cluster, namespace, name)))
+    }
+
+    /// Sorts before every key in `namespace`, or with none, in the whole cluster.
+    pub fn lowest(cluster: Cluster, namespace: Option<Label>) -> Self {
+        Self::new(cluster, namespace.unwrap_or(Label::LOWEST), Label::LOWEST)
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.0.0
+    }
+
+    pub fn namespace(&self) -> &Label {
+        &self.0.1
+    }
+
+    pub fn name(&self) -> &Label {
+        &self.0.2
+    }
+
+    pub fn as_ref(&self) -> ServiceKeyRef<'_> {
+        ServiceKeyRef {
+            cluster: self.cluster(),
+            namespace: self.namespace().as_bytes(),
+            name: self.name().as_bytes(),
+        }
+    }
+}
+
+impl Hash for ServiceKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_ref().hash(state);
+    }
+}
+
+impl fmt::Display for ServiceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace(), self.name())
+    }
+}
+
+/// A [`ServiceKey`] borrowed from a question, to look one up without allocating.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ServiceKeyRef<'a> {
+    pub cluster: &'a Cluster,
+    pub namespace: &'a [u8],
+    pub name: &'a [u8],
+}
+
+impl equivalent::Equivalent<ServiceKey> for ServiceKeyRef<'_> {
+    fn equivalent(&self, key: &ServiceKey) -> bool {
+        *self == key.as_ref()
+    }
+}

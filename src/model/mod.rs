@@ -1,0 +1,24 @@
+//! Plain data: names, keys, objects and the changes between them. No I/O.
+//!
+//! Every type here that implements `Serialize` is part of the format on disk. See
+//! `replica::format` for the changes that keep old data readable.
+
+mod change;
+mod key;
+mod name;
+mod object;
+mod records;
+
+pub use change::{Batch, Change, Command, Operation, Timestamp};
+pub use key::{Cluster, ObjectId, ObjectKey, ServiceKey, ServiceKeyRef, SourceId};
+pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
+pub use object::{
+    Claim, Endpoint, EndpointSet, Object, Port, ServiceSpec, Standing, Zone, ZoneRecord,
+};
+pub use records::{Delta, Records};
+
+/// A value's bytes in the format on disk, which are also what the digest covers.
+pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
+    // Writing to a vector cannot fail, and no model type has a map or a list of unknown length.
+    rmp_serde::to_vec(value).unwrap_or_default()
+}

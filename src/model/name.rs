@@ -1,0 +1,260 @@
+//! Domain names and labels, always in lower case so that equal bytes mean equal names.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use smol_str::{SmolStr, StrExt};
+
+/// The longest name in wire form (RFC 1035, section 2.3.4).
+pub const MAX_NAME_LEN: usize = 255;
+const MAX_LABEL_LEN: usize = 63;
+
+/// Why some text or bytes are not a name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("a DNS label cannot be empty")]
+    EmptyLabel,
+    #[error("a DNS label holds at most 63 characters")]
+    LongLabel,
+    #[error("a DNS label holds only letters, digits, '-' and '_', not {0:?}")]
+    Character(char),
+    #[error("a domain name holds at most 253 characters")]
+    LongName,
+    #[error("the name has an empty or malformed label")]
+    Malformed,
+}
+
+/// One label of a host name: 1 to 63 letters, digits, hyphens and underscores.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Label(SmolStr);
+
+impl Label {
+    /// Sorts before every real label, to start a range scan.
+    pub(super) const LOWEST: Self = Self(SmolStr::new_static(""));
+    pub const TCP: Self = Self(SmolStr::new_static("tcp"));
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    /// The label that a question spells with these bytes, if a host name can have it.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        str::from_utf8(bytes).ok()?.parse().ok()
+    }
+}
+
+impl FromStr for Label {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        match (text.len(), text.chars().find(|&c| !allowed(c))) {
+            (_, Some(c)) => Err(NameError::Character(c)),
+            (0, None) => Err(NameError::EmptyLabel),
+            (1..=MAX_LABEL_LEN, None) => Ok(Self(text.to_ascii_lowercase_smolstr())),
+            (_, None) => Err(NameError::LongLabel),
+        }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// An absolute domain name in uncompressed wire form.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Name(#[serde(with = "serde_bytes")] Box<[u8]>);
+
+impl Name {
+    /// Joins labels, leftmost first, in front of the root.
+    pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, NameError> {
+        let mut wire = Vec::with_capacity(64);
+        for label in labels {
+            match label.len() {
+                0 => return Err(NameError::EmptyLabel),
+                len @ 1..=MAX_LABEL_LEN => wire.push(len as u8),
+                _ => return Err(NameError::LongLabel),
+            }
+            wire.extend(label.iter().map(u8::to_ascii_lowercase));
+        }
+        wire.push(0);
+        if wire.len() > MAX_NAME_LEN {
+            return Err(NameError::LongName);
+        }
+        Ok(Self(wire.into()))
+    }
+
+    /// Checks and copies a name in wire form, in any letter case.
+    pub fn from_wire(wire: &[u8]) -> Result<Self, NameError> {
+        // Length octets are below 'A', so lowering them changes nothing.
+        let lower = wire.to_ascii_lowercase();
+        NameRef::from_wire(&lower).ok_or(NameError::Malformed)?;
+        Ok(Self(lower.into()))
+    }
+
+    pub fn as_ref(&self) -> NameRef<'_> {
+        NameRef(&self.0)
+    }
+}
+
+impl FromStr for Name {
+    type Err = NameError;
+
+    /// Reads a host name, with or without its final dot.
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let labels = text.strip_suffix('.').unwrap_or(text).split('.');
+        let labels = labels.map(Label::from_str).collect::<Result<Vec<_>, _>>()?;
+        Self::from_labels(labels.iter().map(Label::as_bytes))
+    }
+}
+
+impl Borrow<[u8]> for Name {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_ref().fmt(f)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
+    }
+}
+
+/// A borrowed [`Name`]. Questions are resolved in this form, straight from the packet.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct NameRef<'a>(&'a [u8]);
+
+impl<'a> NameRef<'a> {
+    pub const ROOT: NameRef<'static> = NameRef(&[0]);
+
+    /// Borrows `wire` if it is exactly one name. The caller has already lowered its case.
+    pub fn from_wire(wire: &'a [u8]) -> Option<Self> {
+        (Self::measure(wire)? == wire.len()).then_some(Self(wire))
+    }
+
+    /// The length of the uncompressed name that `bytes` starts with.
+    pub fn measure(bytes: &[u8]) -> Option<usize> {
+        let mut at = 0;
+        while at < MAX_NAME_LEN {
+            match usize::from(*bytes.get(at)?) {
+                0 => return Some(at + 1),
+                len @ 1..=MAX_LABEL_LEN => at += 1 + len,
+                _ => return None,
+            }
+        }
+        None
+    }
+
+    pub fn wire(self) -> &'a [u8] {
+        self.0
+    }
+
+    pub fn to_name(self) -> Name {
+        Name(self.0.into())
+    }
+
+    /// The leftmost label and the rest; nothing for the root.
+    pub fn split_first(self) -> Option<(&'a [u8], Self)> {
+        let (&len, rest) = self.0.split_first().filter(|(len, _)| **len != 0)?;
+        let (label, parent) = rest.split_at_checked(usize::from(len))?;
+        Some((label, Self(parent)))
+    }
+
+    /// The labels, leftmost first, without the root.
+    pub fn labels(self) -> impl Iterator<Item = &'a [u8]> {
+        std::iter::successors(self.split_first(), |(_, rest)| rest.split_first())
+            .map(|(label, _)| label)
+    }
+
+    /// This name, its parent, and so on up to the root.
+    pub fn ancestors(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |name| Some(name.split_first()?.1))
+    }
+
+    /// How many labels this name has in front of `zone`; nothing if it is not in `zone`.
+    pub fn depth_in(self, zone: NameRef<'_>) -> Option<usize> {
+        self.ancestors().position(|ancestor| ancestor.0 == zone.0)
+    }
+
+    /// This name with `labels` in front of it.
+    pub fn child(self, labels: &[&[u8]]) -> Result<Name, NameError> {
+        Name::from_labels(labels.iter().copied().chain(self.labels()))
+    }
+}
+
+impl fmt::Display for NameRef<'_> {
+    /// Master-file form, in which no byte of a label can be mistaken for anything else.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::ROOT {
+            return f.write_str(".");
+        }
+        for label in self.labels() {
+            for &byte in label {
+                if byte.is_ascii_alphanumeric() || b"-_*/".contains(&byte) {
+                    write!(f, "{}", char::from(byte))?;
+                } else {
+                    write!(f, "\\{byte:03}")?;
+                }
+            }
+            f.write_str(".")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for NameRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> Name {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn case_and_the_final_dot_do_not_matter() {
+        assert_eq!(name("Web.SHOP"), name("web.shop."));
+        assert_eq!(Name::from_wire(b"\x03WeB\x00"), Ok(name("web")));
+    }
+
+    #[test]
+    fn bad_names_are_refused_with_their_cause() {
+        let parse = |text: &str| text.parse::<Name>().unwrap_err();
+        assert_eq!(parse("a..b"), NameError::EmptyLabel);
+        assert_eq!(parse("a b"), NameError::Character(' '));
+        assert_eq!(parse(&"a".repeat(64)), NameError::LongLabel);
+        assert_eq!(parse(&"a.".repeat(128)), NameError::LongName);
+        assert_eq!(name(&"a.".repeat(127)).as_ref().wire().len(), MAX_NAME_LEN);
+        for wire in [&b""[..], b"\x01a", b"\x01a\x00\x00", b"\xc0\x0c"] {
+            assert_eq!(Name::from_wire(wire), Err(NameError::Malformed));
+        }
+    }
+
+    #[test]
+    fn a_zone_is_matched_on_whole_labels() {
+        let zone = name("com");
+        assert_eq!(name("a.b.com").as_ref().depth_in(zone.as_ref()), Some(2));
+        let disguised = Name::from_wire(b"\x05a\x03com\x00").unwrap();
+        assert_eq!(disguised.as_ref().depth_in(zone.as_ref()), None);
+        assert_eq!(disguised.to_string(), "a\\003com.");
+    }
+}

@@ -1,0 +1,206 @@
+//! Every object of every source: the state that the log builds. Cloning it is cheap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use immutable_chunkmap::map::Map;
+
+use super::{Batch, Change, Command, Object, ObjectId, ObjectKey, SourceId, Timestamp};
+
+#[derive(Clone, Default)]
+pub struct Records {
+    sources: BTreeMap<Arc<SourceId>, SourceRecords>,
+    digest: Digest,
+}
+
+#[derive(Clone, Default)]
+struct SourceRecords {
+    synced_at: Option<Timestamp>,
+    objects: Map<ObjectId, Arc<Object>, 64>,
+}
+
+/// How one object differs between two states.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delta {
+    pub key: ObjectKey,
+    pub old: Option<Arc<Object>>,
+    pub new: Option<Arc<Object>>,
+}
+
+/// The sum of a hash of each object, so it depends on no order and costs nothing to keep.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(u128);
+
+impl Digest {
+    fn update(&mut self, delta: &Delta) {
+        let hash = |object: &Option<Arc<Object>>| {
+            object.as_ref().map_or(0, |object| {
+                let bytes = super::encode(&(&delta.key.source, &delta.key.id, object));
+                xxhash_rust::xxh3::xxh3_128(&bytes)
+            })
+        };
+        self.0 = self
+            .0
+            .wrapping_sub(hash(&delta.old))
+            .wrapping_add(hash(&delta.new));
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl Records {
+    /// Applies one command and returns what it changed, in order.
+    pub fn apply(&mut self, command: Command) -> Vec<Delta> {
+        match command {
+            Command::Write(batch) => self.write(batch),
+            Command::Drop(source) => {
+                let held = self.objects(&source);
+                let changes = held.map(|(id, _)| Change::Delete(id.clone())).collect();
+                let deltas = self.write(Batch {
+                    source: source.clone(),
+                    changes,
+                    synced_at: None,
+                });
+                self.sources.remove(&source);
+                deltas
+            }
+        }
+    }
+
+    fn write(&mut self, batch: Batch) -> Vec<Delta> {
+        let entry = self.sources.entry(Arc::new(batch.source));
+        let source = Arc::clone(entry.key());
+        let held = entry.or_default();
+        held.synced_at = batch.synced_at.or(held.synced_at);
+
+        let mut deltas = Vec::with_capacity(batch.changes.len());
+        for change in batch.changes {
+            let (id, new) = match change {
+                Change::Put(id, object) => (id, Some(object)),
+                Change::Delete(id) => (id, None),
+            };
+            if held.objects.get(&id) == new.as_ref() {
+                continue;
+            }
+            let old = match &new {
+                Some(object) => held.objects.insert_cow(id.clone(), Arc::clone(object)),
+                None => held.objects.remove_cow(&id),
+            };
+            let source = Arc::clone(&source);
+            let key = ObjectKey { source, id };
+            let delta = Delta { key, old, new };
+            self.digest.update(&delta);
+            deltas.push(delta);
+        }
+        deltas
+    }
+
+    /// What would have to change for these records to become `target`.
+    pub fn diff(&self, target: &Self) -> Vec<Delta> {
+        let sources: BTreeSet<_> = self.sources.keys().chain(target.sources.keys()).collect();
+        let mut deltas = Vec::new();
+        for source in sources {
+            let added = target.objects(source);
+            let added = added.filter(|(id, _)| self.get(source, id).is_none());
+            for (id, _) in self.objects(source).chain(added) {
+                let (old, new) = (self.get(source, id), target.get(source, id));
+                if old != new {
+                    let (source, id) = (Arc::clone(source), id.clone());
+                    deltas.push(Delta {
+                        key: ObjectKey { source, id },
+                        old: old.cloned(),
+                        new: new.cloned(),
+                    });
+                }
+            }
+        }
+        deltas
+    }
+
+    /// Batches that build these records from nothing.
+    pub fn to_batches(&self) -> impl Iterator<Item = Batch> {
+        self.sources.iter().flat_map(|(source, held)| {
+            let objects = held.objects.into_iter();
+            let puts = objects.map(|(id, object)| Change::Put(id.clone(), Arc::clone(object)));
+            Batch::pack(source, puts, held.synced_at)
+        })
+    }
+
+    pub fn get(&self, source: &SourceId, id: &ObjectId) -> Option<&Arc<Object>> {
+        self.sources.get(source)?.objects.get(id)
+    }
+
+    pub fn objects<'a>(
+        &'a self,
+        source: &SourceId,
+    ) -> impl Iterator<Item = (&'a ObjectId, &'a Arc<Object>)> + use<'a> {
+        let held = self.sources.get(source);
+        held.into_iter().flat_map(|held| &held.objects)
+    }
+
+    pub fn count(&self, source: &SourceId) -> usize {
+        self.sources.get(source).map_or(0, |s| s.objects.len())
+    }
+
+    /// When the source was last known to be complete and current; nothing if it never was.
+    pub fn synced_at(&self, source: &SourceId) -> Option<Timestamp> {
+        self.sources.get(source)?.synced_at
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &SourceId> {
+        self.sources.keys().map(Arc::as_ref)
+    }
+
+    /// Covers the objects and nothing else.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{endpoints, put, write};
+
+    fn built(commands: impl IntoIterator<Item = Command>) -> Records {
+        let mut records = Records::default();
+        for command in commands {
+            records.apply(command);
+        }
+        records
+    }
+
+    #[test]
+    fn the_digest_follows_the_objects_and_not_their_history() {
+        let a = || put("a", endpoints("shop/a", &["192.0.2.1"]));
+        let b = |address| put("b", endpoints("shop/b", &[address]));
+        let direct = built([write("s", [a(), b("192.0.2.2")])]);
+        let mut winding = built([write("s", [b("192.0.2.9"), a()]), write("t", [a()])]);
+        assert_ne!(winding.digest(), direct.digest());
+        winding.apply(Command::Drop(SourceId::local("t")));
+        assert_ne!(winding.digest(), direct.digest());
+        winding.apply(write("s", [b("192.0.2.2")]));
+        assert_eq!(winding.digest(), direct.digest());
+        assert_eq!(winding.diff(&direct), []);
+    }
+
+    #[test]
+    fn a_large_state_is_rebuilt_from_bounded_batches_and_is_synced_only_by_the_last() {
+        let puts = (0..10_000).map(|n| put(&format!("o{n}"), endpoints("shop/a", &["192.0.2.1"])));
+        let records = built([write("s", puts)]);
+        let batches: Vec<_> = records.to_batches().collect();
+        let (last, earlier) = batches.split_last().unwrap();
+        assert!(last.synced_at.is_some() && !earlier.is_empty());
+        for batch in earlier {
+            assert_eq!(batch.synced_at, None);
+            assert!(crate::model::encode(batch).len() < 300 * 1024);
+        }
+        let rebuilt = built(batches.into_iter().map(Command::Write));
+        assert_eq!(rebuilt.digest(), records.digest());
+    }
+}

@@ -1,0 +1,149 @@
+//! The data directory: its lock, its format version, and the files in it.
+
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::format::{self, Position, VERSION};
+use crate::model::encode;
+
+const LOCK: &str = "lock";
+const FORMAT: &str = "format";
+const DATABASE: &str = "raft.redb";
+const COMMITTED: &str = "committed";
+/// The `committed` file is one record of this size: a checksum, then a padded position.
+const COMMITTED_LEN: usize = 64;
+
+/// Why a data directory cannot be used. None of these changes what is in it.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(
+        "the data directory {0:?} is in use by another bcsdns; stop that one, or choose another \
+         directory with --data-dir"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "the data directory {path:?} has format version {found} and this bcsdns reads up to \
+         {VERSION}; run the newer release again, or choose an empty directory with --data-dir"
+    )]
+    Newer { path: PathBuf, found: u32 },
+    #[error(
+        "the data directory {path:?} is damaged ({cause}); restore it from a backup, or move it \
+         aside and the records are read from their sources again"
+    )]
+    Damaged { path: PathBuf, cause: String },
+    #[error(
+        "cannot use the data directory {path:?}: {cause}; it must be a directory that bcsdns can \
+         write to, set with --data-dir"
+    )]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+impl OpenError {
+    pub(super) fn damaged(path: &Path, cause: impl Display) -> Self {
+        let (path, cause) = (path.to_owned(), cause.to_string());
+        Self::Damaged { path, cause }
+    }
+
+    pub(super) fn io(path: &Path, cause: io::Error) -> Self {
+        let path = path.to_owned();
+        Self::Io { path, cause }
+    }
+}
+
+/// A directory of the current format, locked for as long as this lives.
+pub struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+fn open_or_create(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(false);
+    options.open(path)
+}
+
+impl DataDir {
+    pub fn lock(path: &Path) -> Result<Self, OpenError> {
+        let io = |cause| OpenError::io(path, cause);
+        fs::create_dir_all(path).map_err(io)?;
+        let lock = open_or_create(&path.join(LOCK)).map_err(io)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::Locked(path.to_owned()),
+            TryLockError::Error(cause) => io(cause),
+        })?;
+        let directory = Self {
+            path: path.to_owned(),
+            _lock: lock,
+        };
+
+        let version = match fs::read(path.join(FORMAT)) {
+            Ok(text) => String::from_utf8_lossy(&text).trim().parse().ok(),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(io(error)),
+            Err(_) if directory.database().exists() => None,
+            Err(_) => {
+                let write = |new: &Path| fs::write(new, format!("{VERSION}\n"));
+                directory.create(&path.join(FORMAT), write).map_err(io)?;
+                Some(VERSION)
+            }
+        };
+        match version {
+            Some(VERSION) => Ok(directory),
+            Some(found) if found > VERSION => Err(OpenError::Newer {
+                path: path.to_owned(),
+                found,
+            }),
+            _ => Err(OpenError::damaged(
+                path,
+                format_args!("the file {FORMAT:?} is missing or holds no version"),
+            )),
+        }
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    /// Makes a file that, whenever the machine stops, is either absent or whole.
+    pub fn create(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let new = path.with_added_extension("new");
+        File::create(&new)?;
+        write(&new)?;
+        File::open(&new)?.sync_all()?;
+        fs::rename(&new, path)?;
+        File::open(&self.path)?.sync_all()
+    }
+
+    pub fn commit_mark(&self) -> io::Result<CommitMark> {
+        open_or_create(&self.path.join(COMMITTED)).map(CommitMark)
+    }
+}
+
+/// How far the log is known to be committed, so that a restart applies that much without a quorum.
+///
+/// It is not in the database, where a write either costs an fsync or is lost with the process.
+/// This one outlives the process. A power cut may leave an older mark, which is safe.
+pub struct CommitMark(File);
+
+impl CommitMark {
+    pub fn write(&self, position: Option<Position>) -> io::Result<()> {
+        let mut body = encode(&position);
+        body.resize(COMMITTED_LEN - size_of::<u64>(), 0);
+        let checksum = xxhash_rust::xxh3::xxh3_64(&body).to_be_bytes();
+        self.0.write_all_at(&[&checksum, &body[..]].concat(), 0)
+    }
+
+    pub fn read(&self) -> Option<Position> {
+        let mut record = [0; COMMITTED_LEN];
+        self.0.read_exact_at(&mut record, 0).ok()?;
+        let (checksum, body) = record.split_first_chunk()?;
+        let intact = xxhash_rust::xxh3::xxh3_64(body) == u64::from_be_bytes(*checksum);
+        intact.then(|| format::decode(body).ok())??
+    }
+}

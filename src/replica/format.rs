@@ -1,0 +1,180 @@
+//! The values on disk, and their conversion to and from openraft's.
+//!
+//! Values are MessagePack, with a struct as an array and an enum variant by name. Old data stays
+//! readable when a variant is added, or a field is added last with `#[serde(default)]`. Any other
+//! change needs a migration. Both need a new [`VERSION`], so that an older release refuses the
+//! directory instead of failing half-way through it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use openraft::EntryPayload;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::types::{self, Member, NodeId};
+use crate::model::Command;
+
+pub const VERSION: u32 = 1;
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    rmp_serde::from_slice(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+/// Who the directory belongs to.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Identity {
+    /// Random. Tells this group's data from another's.
+    pub group: u64,
+    pub node: NodeId,
+}
+
+/// A place in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    term: u64,
+    leader: NodeId,
+    pub index: u64,
+}
+
+impl From<types::LogId> for Position {
+    fn from(id: types::LogId) -> Self {
+        Self {
+            term: id.leader_id.term,
+            leader: id.leader_id.node_id,
+            index: id.index,
+        }
+    }
+}
+
+impl From<Position> for types::LogId {
+    fn from(at: Position) -> Self {
+        let (term, node_id) = (at.term, at.leader);
+        Self::new(types::LeaderId { term, node_id }, at.index)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Vote {
+    term: u64,
+    candidate: NodeId,
+    won: bool,
+}
+
+impl From<&types::Vote> for Vote {
+    fn from(vote: &types::Vote) -> Self {
+        Self {
+            term: vote.leader_id.term,
+            candidate: vote.leader_id.node_id,
+            won: vote.committed,
+        }
+    }
+}
+
+impl From<Vote> for types::Vote {
+    fn from(vote: Vote) -> Self {
+        match vote.won {
+            true => Self::new_committed(vote.term, vote.candidate),
+            false => Self::new(vote.term, vote.candidate),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Members {
+    /// Two sets while the voters are changing.
+    voters: Vec<BTreeSet<NodeId>>,
+    all: BTreeMap<NodeId, Member>,
+}
+
+impl From<&openraft::Membership<NodeId, Member>> for Members {
+    fn from(membership: &openraft::Membership<NodeId, Member>) -> Self {
+        let all = membership.nodes().map(|(id, member)| (*id, member.clone()));
+        Self {
+            voters: membership.get_joint_config().clone(),
+            all: all.collect(),
+        }
+    }
+}
+
+impl TryFrom<Members> for openraft::Membership<NodeId, Member> {
+    type Error = io::Error;
+
+    fn try_from(members: Members) -> io::Result<Self> {
+        if members.all.is_empty() {
+            return Ok(Self::new_with_defaults(members.voters, []));
+        }
+        Self::new(members.voters, members.all).map_err(io::Error::other)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub position: Position,
+    payload: Payload,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Payload {
+    Blank,
+    Command(Command),
+    Members(Members),
+}
+
+impl From<types::Entry> for Entry {
+    fn from(entry: types::Entry) -> Self {
+        Self {
+            position: entry.log_id.into(),
+            payload: match entry.payload {
+                EntryPayload::Blank => Payload::Blank,
+                EntryPayload::Normal(command) => Payload::Command(command),
+                EntryPayload::Membership(members) => Payload::Members((&members).into()),
+            },
+        }
+    }
+}
+
+impl TryFrom<Entry> for types::Entry {
+    type Error = io::Error;
+
+    fn try_from(entry: Entry) -> io::Result<Self> {
+        Ok(Self {
+            log_id: entry.position.into(),
+            payload: match entry.payload {
+                Payload::Blank => EntryPayload::Blank,
+                Payload::Command(command) => EntryPayload::Normal(command),
+                Payload::Members(members) => EntryPayload::Membership(members.try_into()?),
+            },
+        })
+    }
+}
+
+/// What a snapshot covers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SnapshotHead {
+    pub last: Option<Position>,
+    members_at: Option<Position>,
+    members: Members,
+}
+
+impl From<&types::SnapshotMeta> for SnapshotHead {
+    fn from(meta: &types::SnapshotMeta) -> Self {
+        Self {
+            last: meta.last_log_id.map(Into::into),
+            members_at: meta.last_membership.log_id().map(Into::into),
+            members: meta.last_membership.membership().into(),
+        }
+    }
+}
+
+impl TryFrom<SnapshotHead> for types::SnapshotMeta {
+    type Error = io::Error;
+
+    fn try_from(head: SnapshotHead) -> io::Result<Self> {
+        let members_at = head.members_at.map(Into::into);
+        Ok(Self {
+            last_log_id: head.last.map(Into::into),
+            last_membership: types::Membership::new(members_at, head.members.try_into()?),
+        })
+    }
+}

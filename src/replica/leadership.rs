@@ -1,0 +1,102 @@
+//! The right to write, for one term.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::{ReadPolicy, ServerState};
+
+use super::types::{LeaderId, Raft};
+use super::{Applied, Replica};
+use crate::model::Command;
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Why a command is not known to be applied. It may still be, so read the records again.
+#[derive(Debug, thiserror::Error)]
+pub enum CommitError {
+    #[error("this node is not the leader")]
+    NotLeader,
+    #[error("the log did not take the write within {COMMIT_TIMEOUT:?}")]
+    Timeout,
+    #[error("the log has stopped: {0}")]
+    Stopped(String),
+}
+
+/// Writes through this are refused once its term is over, even if this node leads a later one.
+pub struct Leadership {
+    raft: Raft,
+    leader: LeaderId,
+    applied: Arc<ArcSwap<Applied>>,
+}
+
+impl Replica {
+    /// This node's leadership, with every earlier leader's writes applied.
+    pub async fn leadership(&self) -> Result<Leadership, CommitError> {
+        let leader = self.raft.as_leader().map_err(|_| CommitError::NotLeader)?;
+        let caught_up = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        match tokio::time::timeout(COMMIT_TIMEOUT, caught_up).await {
+            Ok(Ok(_)) => Ok(Leadership {
+                raft: self.raft.clone(),
+                leader: *leader.leader_id(),
+                applied: Arc::clone(&self.applied),
+            }),
+            Ok(Err(_)) => Err(CommitError::NotLeader),
+            Err(_) => Err(CommitError::Timeout),
+        }
+    }
+
+    /// Waits until this node leads. Fails only when the log has stopped for good.
+    pub async fn next_leadership(&self) -> Result<Leadership, CommitError> {
+        let mut metrics = self.raft.metrics();
+        loop {
+            if let Err(fatal) = &metrics.borrow_and_update().running_state {
+                return Err(CommitError::Stopped(fatal.to_string()));
+            }
+            if let Ok(leadership) = self.leadership().await {
+                return Ok(leadership);
+            }
+            if metrics.changed().await.is_err() && metrics.borrow_watched().running_state.is_ok() {
+                return Err(CommitError::Stopped("shut down".into()));
+            }
+        }
+    }
+}
+
+impl Leadership {
+    pub fn applied(&self) -> Arc<Applied> {
+        self.applied.load_full()
+    }
+
+    /// Returns once the command is on disk and queries see it.
+    pub async fn commit(&self, command: Command) -> Result<(), CommitError> {
+        let (responder, outcome) = ProgressResponder::complete_only();
+        let write = self.raft.write(command).with_leader(self.leader);
+        let commit = async {
+            let sent = write.responder(responder).await;
+            sent.map_err(|fatal| CommitError::Stopped(fatal.to_string()))?;
+            match outcome.await {
+                Ok(Ok(_)) => Ok(()),
+                Ok(Err(_)) | Err(_) => Err(CommitError::NotLeader),
+            }
+        };
+        let result = tokio::time::timeout(COMMIT_TIMEOUT, commit).await;
+        result.map_err(|_| CommitError::Timeout)?
+    }
+
+    /// Returns when the term is over.
+    pub async fn lost(&self) {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            let leads = {
+                let now = metrics.borrow_watched();
+                now.state == ServerState::Leader && now.vote.leader_id == self.leader
+            };
+            if !leads || metrics.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}

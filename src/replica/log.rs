@@ -1,0 +1,88 @@
+//! openraft's log storage, over [`Disk`].
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
+use openraft::{OptionalSend, RaftLogReader};
+
+use super::disk::Disk;
+use super::format;
+use super::types::{Entry, LogId, Types, Vote};
+
+#[derive(Clone)]
+pub struct Log {
+    disk: Arc<Disk>,
+}
+
+impl Log {
+    pub fn new(disk: Arc<Disk>) -> Self {
+        Self { disk }
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
+    {
+        let range = (range.start_bound().cloned(), range.end_bound().cloned());
+        let entries = self.disk.run(move |disk| disk.entries(range)).await?;
+        entries.into_iter().map(TryInto::try_into).collect()
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.disk.run(Disk::vote).await?.map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let (purged, last) = self.disk.run(Disk::log_ends).await?;
+        Ok(LogState {
+            last_purged_log_id: purged.map(Into::into),
+            last_log_id: last.map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        let vote = vote.into();
+        self.disk.run(move |disk| disk.save_vote(&vote)).await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.disk.save_committed(committed.map(Into::into))
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.disk.run(Disk::committed).await?.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + OptionalSend,
+    {
+        let entries: Vec<format::Entry> = entries.into_iter().map(Into::into).collect();
+        self.disk.run(move |disk| disk.append(&entries)).await?;
+        callback.io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let first = last.map_or(0, |last| last.index + 1);
+        self.disk.run(move |disk| disk.truncate_from(first)).await
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        let last = last.into();
+        self.disk.run(move |disk| disk.purge_through(last)).await
+    }
+}

@@ -1,0 +1,256 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Bound;
+
+use openraft::StorageError;
+use openraft::storage::RaftStateMachine;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::{TempDir, tempdir};
+
+use super::log::Log;
+use super::machine::Machine;
+use super::types::Types;
+use super::*;
+use crate::model::{Cluster, Command, ServiceKeyRef, encode};
+use crate::store::Store;
+use crate::testing::{delete, endpoints, file, put, write};
+
+struct Fresh;
+
+impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+        let directory = tempdir().unwrap();
+        let disk = Arc::new(Disk::open(directory.path()).unwrap());
+        let (_, writer) = Store::new(Default::default());
+        Ok((
+            directory,
+            Log::new(disk.clone()),
+            Machine::new(disk, writer),
+        ))
+    }
+}
+
+#[tokio::test]
+async fn the_storage_passes_openrafts_suite() {
+    Suite::test_all(Fresh).await.unwrap();
+}
+
+async fn open(directory: &Path) -> Result<(Replica, Arc<Store>), OpenError> {
+    let (store, writer) = Store::new(Default::default());
+    Ok((Replica::open(directory, "a", writer).await?, store))
+}
+
+/// The files as they are now, which is what killing the process would leave.
+fn files(directory: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
+    let entries = fs::read_dir(directory).unwrap().map(Result::unwrap);
+    let read = |entry: fs::DirEntry| (entry.file_name(), fs::read(entry.path()).unwrap());
+    entries.map(read).collect()
+}
+
+fn copy_of(directory: &Path) -> TempDir {
+    let copy = tempdir().unwrap();
+    for (name, bytes) in files(directory) {
+        fs::write(copy.path().join(name), bytes).unwrap();
+    }
+    copy
+}
+
+fn has(store: &Store, name: &str) -> bool {
+    let key = ServiceKeyRef {
+        cluster: &Cluster::Local,
+        namespace: b"shop",
+        name: name.as_bytes(),
+    };
+    store.snapshot().reader().service(key).is_some()
+}
+
+fn service(name: &str) -> Command {
+    let object = endpoints(&format!("shop/{name}"), &["192.0.2.1"]);
+    write("api", [put(name, object)])
+}
+
+#[tokio::test]
+async fn what_was_applied_before_a_kill_is_served_before_any_election() {
+    let directory = tempdir().unwrap();
+    let (replica, _) = open(directory.path()).await.unwrap();
+    let leader = replica.next_leadership().await.unwrap();
+    for command in [
+        service("old"),
+        write("api", [delete("old")]),
+        service("last"),
+    ] {
+        leader.commit(command).await.unwrap();
+    }
+
+    // A node that may not stand for election can apply only what it knows to be committed.
+    let killed = copy_of(directory.path());
+    let disk = Arc::new(Disk::open(killed.path()).unwrap());
+    let (store, writer) = Store::new(Default::default());
+    let (id, log) = (disk.identity().node, Log::new(disk.clone()));
+    let config = Arc::new(Config {
+        enable_elect: false,
+        ..config()
+    });
+    let raft = Raft::new(
+        id,
+        config,
+        network::NoPeers,
+        log,
+        Machine::new(disk, writer),
+    );
+    let _raft = raft.await.unwrap();
+    assert!(has(&store, "last") && !has(&store, "old"));
+}
+
+#[tokio::test]
+async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
+    let directory = tempdir().unwrap();
+    let (replica, _) = open(directory.path()).await.unwrap();
+    let leader = replica.next_leadership().await.unwrap();
+    leader.commit(service("first")).await.unwrap();
+    let purged = || replica.raft.metrics().borrow_watched().purged;
+    let mut round = 0;
+    while purged().is_none() {
+        round += 1;
+        assert!(round < 200, "twenty megabytes were logged without a purge");
+        let address = format!("192.0.2.{round}");
+        let object = |n| {
+            put(
+                &format!("o{n}"),
+                endpoints(&format!("shop/s{n}"), &[&address]),
+            )
+        };
+        leader
+            .commit(write("api", (0..1500).map(object)))
+            .await
+            .unwrap();
+    }
+    leader.commit(service("last")).await.unwrap();
+    let digest = replica.applied().records.digest();
+    replica.shutdown().await;
+    drop((leader, replica));
+
+    // Work on a blocking thread may hold the lock a moment longer.
+    let (replica, store) = loop {
+        match open(directory.path()).await {
+            Err(OpenError::Locked(_)) => tokio::task::yield_now().await,
+            other => break other.unwrap(),
+        }
+    };
+    assert_eq!(replica.applied().records.digest(), digest);
+    assert!(has(&store, "first") && has(&store, "last"));
+    let copy = copy_of(directory.path());
+    let start = (Bound::Unbounded, Bound::Included(2));
+    assert!(
+        Disk::open(copy.path())
+            .unwrap()
+            .entries(start)
+            .unwrap()
+            .is_empty()
+    );
+}
+
+#[tokio::test]
+async fn installing_a_snapshot_changes_only_what_differs() {
+    let directory = tempdir().unwrap();
+    let disk = Arc::new(Disk::open(directory.path()).unwrap());
+    let (store, mut writer) = Store::new(Default::default());
+    let (sender, events) = std::sync::mpsc::channel();
+    writer.subscribe(move |event| sender.send(event.service().key().to_string()).unwrap());
+    let mut machine = Machine::new(disk, writer);
+    for names in [["kept", "gone"], ["kept", "new"]] {
+        let mut records = crate::model::Records::default();
+        for name in names {
+            records.apply(service(name));
+        }
+        let chunks = records.to_batches().map(|batch| encode(&batch)).collect();
+        events.try_iter().count();
+        let meta = types::SnapshotMeta::default();
+        machine.install_snapshot(&meta, chunks).await.unwrap();
+    }
+    assert!(events.try_iter().eq(["shop/gone", "shop/new"]));
+    assert!(has(&store, "kept") && has(&store, "new") && !has(&store, "gone"));
+}
+
+#[tokio::test]
+async fn a_write_from_an_earlier_term_is_refused() {
+    let directory = tempdir().unwrap();
+    let (replica, store) = open(directory.path()).await.unwrap();
+    let old = replica.next_leadership().await.unwrap();
+    let rival = types::Vote::new_committed(99, 7.into());
+    let heartbeat = openraft::raft::AppendEntriesRequest {
+        vote: rival,
+        prev_log_id: None,
+        entries: Vec::new(),
+        leader_commit: None,
+    };
+    replica.raft.append_entries(heartbeat).await.unwrap();
+    old.lost().await;
+    let new = replica.next_leadership().await.unwrap();
+    assert!(old.commit(service("stale")).await.is_err());
+    new.commit(service("fresh")).await.unwrap();
+    assert!(has(&store, "fresh") && !has(&store, "stale"));
+}
+
+#[tokio::test]
+async fn a_newer_or_damaged_directory_is_refused_and_left_untouched() {
+    let directory = tempdir().unwrap();
+    let (replica, _) = open(directory.path()).await.unwrap();
+    let leader = replica.next_leadership().await.unwrap();
+    leader.commit(service("needle")).await.unwrap();
+    leader.commit(service("later")).await.unwrap();
+
+    fn flip_needles(bytes: &mut [u8]) {
+        for at in 0..bytes.len() - 6 {
+            if bytes[at..].starts_with(b"needle") {
+                bytes[at] ^= 1;
+            }
+        }
+    }
+    type Damage = fn(&mut Vec<u8>);
+    let cases: [(&str, Damage, &str); 6] = [
+        (
+            "format",
+            |bytes| *bytes = b"2\n".into(),
+            "has format version 2",
+        ),
+        ("format", |bytes| bytes.clear(), "is damaged"),
+        ("raft.redb", |bytes| flip_needles(bytes), "is damaged"),
+        ("raft.redb", |bytes| bytes.truncate(5000), "is damaged"),
+        ("raft.redb", |bytes| bytes.fill(0x5a), "is damaged"),
+        ("raft.redb", |bytes| bytes.clear(), "is damaged"),
+    ];
+    for (index, (name, damage, expected)) in cases.into_iter().enumerate() {
+        let copy = copy_of(directory.path());
+        let mut bytes = fs::read(copy.path().join(name)).unwrap();
+        damage(&mut bytes);
+        fs::write(copy.path().join(name), bytes).unwrap();
+        let before = files(copy.path());
+        let error = open(copy.path()).await.err().map(|error| error.to_string());
+        assert!(
+            error.as_ref().is_some_and(|e| e.contains(expected)),
+            "{index}: {error:?}"
+        );
+        assert!(files(copy.path()) == before, "case {index} changed a file");
+    }
+}
+
+/// If this fails, stored data may no longer open: see the rules in `format`.
+#[test]
+fn the_bytes_of_format_one_do_not_change() {
+    let manifest = "{kind: endpoint, metadata: {name: a}, eps: [{containerIP: 192.0.2.1, \
+        targetRef: {name: p}, ports: [{name: h, containerPort: 80}]}]}\n---\n\
+        {kind: service, metadata: {name: b}, spec: {type: ClusterIP, clusterIP: ['::1', a.b]}}";
+    let mut changes = file("m.yaml", manifest);
+    changes.extend(file("z.zone", "@ SOA . . 1 2 3 4 5"));
+    changes.push(delete("x"));
+    let position = types::LogId::new(types::Vote::new(1, 2.into()).leader_id, 3);
+    let entry = types::Entry {
+        log_id: position,
+        payload: openraft::EntryPayload::Normal(write("s", changes)),
+    };
+    let stored = include_bytes!("../../tests/cases/entry-v1.msgpack");
+    let decoded: format::Entry = format::decode(stored).unwrap();
+    assert_eq!(encode(&decoded), stored);
+    assert_eq!(types::Entry::try_from(decoded).unwrap(), entry);
+}

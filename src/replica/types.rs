@@ -1,0 +1,52 @@
+//! This crate's choices for openraft's type parameters.
+
+use std::fmt;
+
+use openraft::type_config::alias;
+use serde::{Deserialize, Serialize};
+
+use super::machine::Machine;
+use crate::model::Command;
+
+openraft::declare_raft_types!(pub Types: D = Command, R = (), NodeId = NodeId, Node = Member);
+
+pub type Raft = openraft::Raft<Types, Machine>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, NodeId>;
+pub type Entry = openraft::Entry<LeaderId, openraft::EntryPayload<Command, NodeId, Member>>;
+pub type Membership = alias::StoredMembershipOf<Types>;
+pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub type Snapshot = alias::SnapshotOf<Types, Chunks>;
+
+/// A snapshot's contents: encoded batches that build the records from nothing.
+pub type Chunks = Vec<Vec<u8>>;
+
+/// Random, and kept in the data directory: a node that lost its disk is another node to raft,
+/// whatever its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeId(u64);
+
+impl From<u64> for NodeId {
+    fn from(id: u64) -> Self {
+        Self(id)
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// The node's `--node-id`.
+    pub name: String,
+}
+
+impl Member {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into() }
+    }
+}

@@ -1,0 +1,148 @@
+//! The UDP front end's replies: it replays what the resolver produced and hickory encoded.
+//!
+//! It holds no DNS policy. A packet that is anything but a plain query is left to the handler.
+
+mod query;
+mod template;
+
+use std::net::SocketAddr;
+
+use quick_cache::unsync::Cache;
+
+use super::Backend;
+use crate::metrics::Exchange;
+use crate::model::{MAX_NAME_LEN, NameRef};
+use crate::resolve::Question;
+use crate::store::Snapshot;
+use query::PlainQuery;
+use template::Template;
+
+/// A key is a name and two more bytes.
+type KeyBuffer = [u8; MAX_NAME_LEN + 2];
+
+/// Roughly what the cache spends on an entry beyond its bytes.
+const ENTRY_OVERHEAD: usize = 192;
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl quick_cache::Weighter<Box<[u8]>, Template> for ByBytes {
+    fn weight(&self, key: &Box<[u8]>, template: &Template) -> u64 {
+        (ENTRY_OVERHEAD + key.len() + template.len()) as u64
+    }
+}
+
+/// Bounded, and resistant to scans: entries that are used once do not push out those in use.
+type Templates = Cache<Box<[u8]>, Template, ByBytes, foldhash::quality::RandomState>;
+
+fn templates(bytes: usize) -> Templates {
+    Cache::with(
+        bytes as u64,
+        ByBytes,
+        Default::default(),
+        Default::default(),
+    )
+}
+
+/// One worker's replies. Nothing in it is shared.
+pub struct FastPath {
+    /// By lower-case name and type.
+    by_question: Templates,
+    /// Denials and errors, by what all names with that reply have in common. An unseen name costs
+    /// a run of the resolver and adds no entry.
+    generic: Templates,
+}
+
+impl FastPath {
+    pub fn new(cache_bytes: usize) -> Self {
+        Self {
+            by_question: templates(cache_bytes),
+            generic: templates(cache_bytes / 16),
+        }
+    }
+
+    /// Writes the reply to `packet` into `out`; nothing if the handler must give it.
+    pub fn answer(
+        &mut self,
+        backend: &Backend,
+        snapshot: &Snapshot<'_>,
+        (packet, client): (&[u8], SocketAddr),
+        out: &mut Vec<u8>,
+    ) -> Option<Exchange> {
+        let query = PlainQuery::parse(packet)?;
+        let mut replay = |template: &Template| {
+            template.replay(&query, out);
+            Some(Exchange {
+                client,
+                qtype: query.qtype.into(),
+                dnssec_ok: query.edns.is_some_and(|edns| edns.dnssec_ok),
+                request_len: packet.len(),
+                rcode: template.rcode,
+                responder: template.responder,
+            })
+        };
+        let fresh = |template: &&Template| snapshot.holds(&template.basis);
+
+        let mut buffer: KeyBuffer = [0; _];
+        let key = make_key(&mut buffer, query.name, query.qtype.to_be_bytes());
+        key[..query.name.len()].make_ascii_lowercase();
+        let key = &*key;
+        match self.by_question.get(key) {
+            Some(template) if fresh(&template) => return replay(template),
+            Some(_) => drop(self.by_question.remove(key)),
+            None => {}
+        }
+
+        let question = Question {
+            name: NameRef::from_wire(&key[..query.name.len()])?,
+            qtype: query.qtype.into(),
+        };
+        let reader = snapshot.reader();
+        let answer = backend.resolver.resolve(question, &reader);
+
+        let mut generic_buffer: KeyBuffer = [0; _];
+        let (cache, key, name) = match answer.generic_under(question.name) {
+            Some(apex) => {
+                let outcome = [answer.rcode.low(), answer.responder as u8];
+                let key = make_key(&mut generic_buffer, question.name.wire(), outcome);
+                let name_len = question.name.wire().len();
+                mask(&mut key[..name_len - apex.wire().len()]);
+                if let Some(template) = self.generic.get(&*key).filter(fresh) {
+                    return replay(template);
+                }
+                let name = NameRef::from_wire(&key[..name_len])?;
+                (&mut self.generic, &*key, name)
+            }
+            None => (&mut self.by_question, key, question.name),
+        };
+        let template = Template::build(name, query.qtype, answer, reader.basis())?;
+        let exchange = replay(&template);
+        cache.insert(key.into(), template);
+        exchange
+    }
+
+    #[cfg(test)]
+    pub fn entries(&self) -> usize {
+        self.by_question.len() + self.generic.len()
+    }
+}
+
+fn make_key<'a>(buffer: &'a mut KeyBuffer, name: &[u8], suffix: [u8; 2]) -> &'a mut [u8] {
+    let key = &mut buffer[..name.len() + suffix.len()];
+    key[..name.len()].copy_from_slice(name);
+    key[name.len()..].copy_from_slice(&suffix);
+    key
+}
+
+/// Replaces labels with others of the same total length. They are in upper case, so that no name
+/// in a record is compressed against them.
+fn mask(labels: &mut [u8]) {
+    labels.fill(b'X');
+    let mut rest = labels;
+    while !rest.is_empty() {
+        // Never leave a single byte, which would be an empty label.
+        let length = if rest.len() > 64 { 32 } else { rest.len() };
+        rest[0] = length as u8 - 1;
+        rest = &mut rest[length..];
+    }
+}

@@ -1,0 +1,230 @@
+//! The hickory `RequestHandler`: checks a request, asks the resolver, and builds the reply.
+
+use std::any::Any;
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use hickory_server::net::runtime::{Time, TokioTime};
+use hickory_server::net::xfer::Protocol;
+use hickory_server::proto::op::{Header, HeaderCounts, OpCode, ResponseCode};
+use hickory_server::proto::rr::{DNSClass, RecordType};
+use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder};
+use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
+use hickory_server::zone_handler::Queries;
+
+use super::capture::Capture;
+use super::reply::Reply;
+use super::{Backend, wire};
+use crate::metrics::{Exchange, SharedSeries, Transport};
+use crate::model::{Name, NameRef};
+use crate::resolve::{Answer, Question, Responder};
+
+const ROTATION_SLOTS: usize = 4096;
+
+/// Answers the queries of one listen address.
+pub struct Handler {
+    pub backend: Backend,
+    udp: SharedSeries,
+    tcp: SharedSeries,
+    /// Whose turn it is, by a hash of the question. With one counter for all questions, a client
+    /// that alternates two of them would always get the same one of two addresses.
+    turns: Box<[AtomicUsize]>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl Handler {
+    pub fn new(backend: Backend, address: SocketAddr) -> Self {
+        Self {
+            udp: backend.metrics.series(address, Transport::Udp),
+            tcp: backend.metrics.series(address, Transport::Tcp),
+            turns: (0..ROTATION_SLOTS).map(|_| AtomicUsize::new(0)).collect(),
+            hasher: Default::default(),
+            backend,
+        }
+    }
+
+    pub fn series(&self, protocol: Protocol) -> &SharedSeries {
+        match protocol {
+            Protocol::Udp => &self.udp,
+            _ => &self.tcp,
+        }
+    }
+
+    /// The reply to any packet, cut to what the transport can carry; nothing if none is due.
+    pub async fn exchange(
+        &self,
+        packet: &[u8],
+        client: SocketAddr,
+        protocol: Protocol,
+    ) -> Option<Vec<u8>> {
+        // Answering a reply would let two servers bounce errors at each other forever.
+        if packet.len() < wire::HEADER_LEN || packet[2] & wire::QR != 0 {
+            self.backend.metrics.dropped_not_a_query.inc();
+            return None;
+        }
+        let attempt = AssertUnwindSafe(self.parse_and_handle(packet, client, protocol));
+        let reply = attempt.catch_unwind().await;
+        let reply = reply.inspect_err(|_| self.backend.metrics.panics.inc());
+        let reply = reply.ok().flatten()?;
+        self.series(protocol).record_sent(reply.len());
+        Some(reply)
+    }
+
+    async fn parse_and_handle(
+        &self,
+        packet: &[u8],
+        client: SocketAddr,
+        protocol: Protocol,
+    ) -> Option<Vec<u8>> {
+        let request = match Request::from_bytes(packet.to_vec(), client, protocol) {
+            Ok(request) => request,
+            Err(error) => {
+                tracing::debug!(%client, error = error.to_string(), "malformed query");
+                return self.reject_malformed(packet, client, protocol);
+            }
+        };
+        let name = asked_name(&request.queries).unwrap_or_else(|| NameRef::ROOT.to_name());
+        let capture = Capture::new(name);
+        self.handle_request::<_, TokioTime>(&request, capture.clone())
+            .await;
+        let mut reply = capture.take()?;
+        if protocol == Protocol::Udp {
+            let advertised = request.edns.as_ref().map(|edns| edns.max_payload());
+            wire::fit(&mut reply, wire::udp_limit(advertised));
+        }
+        Some(reply)
+    }
+
+    fn reject_malformed(
+        &self,
+        packet: &[u8],
+        client: SocketAddr,
+        protocol: Protocol,
+    ) -> Option<Vec<u8>> {
+        let started = Instant::now();
+        let mut decoder = BinDecoder::new(packet);
+        let header = Header::read(&mut decoder).ok()?;
+        let rcode = match header.metadata.op_code {
+            OpCode::Query => ResponseCode::FormErr,
+            _ => ResponseCode::NotImp,
+        };
+        let single = header.counts.queries == 1;
+        let queries = single.then(|| Queries::read(&mut decoder, 1).ok());
+        let queries = queries.flatten().filter(|q| asked_name(q).is_some());
+        // An OPT record in the reply tells the client that its own was understood to be broken,
+        // and not that we lack EDNS (RFC 6891, section 7).
+        let opt_follows = wire::type_at(packet, decoder.index()) == Some(wire::TYPE_OPT);
+        let dnssec_ok = (queries.is_some() && opt_follows).then_some(false);
+
+        let answer = Answer::failure(Responder::Nobody, rcode);
+        let reply = Reply::new(&header.metadata, dnssec_ok, answer);
+        let bytes = reply.encode(&queries.or_else(no_queries)?, NameRef::ROOT);
+        let exchange = Exchange {
+            client,
+            qtype: RecordType::ZERO,
+            dnssec_ok: false,
+            request_len: packet.len(),
+            rcode,
+            responder: Responder::Nobody,
+        };
+        self.series(protocol).record(&exchange, started.elapsed());
+        bytes.ok()
+    }
+
+    fn reply(&self, request: &Request, name: Option<&Name>) -> (Reply, Responder) {
+        let snapshot = self.backend.store.snapshot();
+        let question = question(request, name);
+        let answer = match question {
+            Ok(question) => self.backend.resolver.resolve(question, &snapshot.reader()),
+            Err(rcode) => Answer::failure(Responder::Nobody, rcode),
+        };
+        let responder = answer.responder;
+        let dnssec_ok = request.edns.as_ref().map(|edns| edns.flags().dnssec_ok);
+        let mut reply = Reply::new(&request.metadata, dnssec_ok, answer);
+        if let (Ok(question), addresses @ [_, _, ..]) = (question, reply.addresses_mut()) {
+            let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;
+            let turn = self.turns[slot % ROTATION_SLOTS].fetch_add(1, Ordering::Relaxed);
+            addresses.rotate_left(turn % addresses.len());
+        }
+        (reply, responder)
+    }
+}
+
+#[async_trait::async_trait]
+impl RequestHandler for Handler {
+    async fn handle_request<R: ResponseHandler, T: Time>(
+        &self,
+        request: &Request,
+        mut response_handle: R,
+    ) -> ResponseInfo {
+        let started = Instant::now();
+        let name = asked_name(&request.queries);
+        let (reply, responder) = self.reply(request, name.as_ref());
+        let first = request.queries.queries().first();
+        let exchange = Exchange {
+            client: request.src(),
+            qtype: first.map_or(RecordType::ZERO, |query| query.query_type()),
+            dnssec_ok: (request.edns.as_ref()).is_some_and(|edns| edns.flags().dnssec_ok),
+            request_len: request.as_slice().len(),
+            rcode: reply.rcode(),
+            responder,
+        };
+        let summary = ResponseInfo::from(Header {
+            metadata: reply.metadata,
+            counts: HeaderCounts::default(),
+        });
+
+        // Only a sound question is echoed: the rest could be large, or point at nothing.
+        let blank = name.is_none().then(no_queries).flatten();
+        let queries = blank.as_ref().unwrap_or(&request.queries);
+        // hickory's response type cannot carry a large reply's denser encoding; our own can.
+        let own = (&response_handle as &dyn Any).downcast_ref::<Capture>();
+        let sent = if let Some(capture) = own.filter(|_| reply.is_large()) {
+            let bytes = reply.encode_large(queries).map_err(Into::into);
+            bytes.map(|bytes| capture.put(bytes)).map(|()| summary)
+        } else {
+            response_handle.send_response(reply.message(queries)).await
+        };
+        (self.series(request.protocol())).record(&exchange, started.elapsed());
+        sent.unwrap_or_else(|error| {
+            self.backend.metrics.dropped_unsent.inc();
+            tracing::debug!(client = %request.src(), %error, "cannot send a reply");
+            summary
+        })
+    }
+}
+
+/// The name in the only question, unless it is compressed: it could only point into the header.
+fn asked_name(queries: &Queries) -> Option<Name> {
+    let length = queries.as_bytes().len();
+    let wire = &queries.as_bytes()[..length.checked_sub(wire::QUESTION_TAIL_LEN)?];
+    Name::from_wire(wire).ok().filter(|_| queries.len() == 1)
+}
+
+fn no_queries() -> Option<Queries> {
+    Queries::read(&mut BinDecoder::new(&[]), 0).ok()
+}
+
+/// The question for the resolver, or the error that the request gets instead.
+fn question<'a>(request: &Request, name: Option<&'a Name>) -> Result<Question<'a>, ResponseCode> {
+    if request.version() > 0 {
+        return Err(ResponseCode::BADVERS);
+    }
+    if request.metadata.op_code != OpCode::Query {
+        return Err(ResponseCode::NotImp);
+    }
+    let (Some(name), [query]) = (name, request.queries.queries()) else {
+        return Err(ResponseCode::FormErr);
+    };
+    if !matches!(query.query_class(), DNSClass::IN | DNSClass::ANY) {
+        return Err(ResponseCode::Refused);
+    }
+    Ok(Question {
+        name: name.as_ref(),
+        qtype: query.query_type(),
+    })
+}

@@ -1,0 +1,224 @@
+//! A UDP worker: one thread and one socket. Receive a batch, answer it, send it.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+
+use std::io;
+use std::net::{Shutdown, SocketAddr, UdpSocket};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use hickory_server::net::xfer::Protocol;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::fast::FastPath;
+use super::handler::Handler;
+#[cfg(target_os = "linux")]
+use linux::Batch as Native;
+#[cfg(not(target_os = "linux"))]
+use portable::Single as Native;
+
+/// Only Linux spreads the datagrams of one port over the sockets that share it.
+pub const BALANCES_PORTS: bool = cfg!(target_os = "linux");
+/// Longer datagrams are cut here, and then get FORMERR. Queries are far shorter.
+const MAX_QUERY_BYTES: usize = 2048;
+/// How late a worker notices shutdown where [`WorkerHandle::wake`] has no effect.
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(10);
+
+/// Moves datagrams between a socket and buffers of its own.
+trait Datagrams {
+    /// All that is needed to reply to a datagram later, from another thread.
+    type Route: Send + 'static;
+
+    fn new() -> Self;
+    /// Sets the options that a socket needs before it is bound to `address`.
+    fn prepare(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()>;
+    /// Waits for at least one datagram, and returns how many it took.
+    fn receive(&mut self, socket: &UdpSocket) -> io::Result<usize>;
+    /// A datagram, its sender, and the buffer for its reply, which starts empty.
+    fn slot(&mut self, index: usize) -> Option<(&[u8], SocketAddr, &mut Vec<u8>)>;
+    fn route(&self, index: usize) -> Self::Route;
+    /// Sends the replies that are not empty, without waiting, and returns how many were lost.
+    fn send(&mut self, socket: &UdpSocket) -> usize;
+    fn send_one(socket: &UdpSocket, route: Self::Route, reply: &[u8]) -> io::Result<()>;
+}
+
+pub fn prepare(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()> {
+    socket.set_read_timeout(Some(RECEIVE_TIMEOUT))?;
+    Native::prepare(socket, address)
+}
+
+pub struct Worker {
+    pub socket: Arc<UdpSocket>,
+    pub handler: Arc<Handler>,
+    /// Bounds the queries that wait for the handler.
+    pub in_handler: Arc<Semaphore>,
+    pub runtime: tokio::runtime::Handle,
+    pub tasks: TaskTracker,
+    pub stop: CancellationToken,
+}
+
+pub struct WorkerHandle {
+    socket: Arc<UdpSocket>,
+    thread: JoinHandle<()>,
+}
+
+impl WorkerHandle {
+    /// Ends the worker's wait for a datagram. Linux reports an error for this, and does it.
+    pub fn wake(&self) {
+        let _ = socket2::SockRef::from(&self.socket).shutdown(Shutdown::Read);
+    }
+
+    pub fn join(self) {
+        // A panic has already been reported by its hook.
+        let _ = self.thread.join();
+    }
+}
+
+impl Worker {
+    pub fn spawn(mut self, cache_bytes: usize) -> io::Result<WorkerHandle> {
+        // Checking a token takes its lock, so each worker has its own.
+        self.stop = self.stop.child_token();
+        let socket = Arc::clone(&self.socket);
+        let thread = thread::Builder::new().name("dns-udp".into());
+        let thread = thread.spawn(move || self.run::<Native>(cache_bytes))?;
+        Ok(WorkerHandle { socket, thread })
+    }
+
+    fn run<D: Datagrams>(self, cache_bytes: usize) {
+        let backend = &self.handler.backend;
+        let series = self.handler.series(Protocol::Udp).local();
+        let (mut datagrams, mut fast) = (D::new(), FastPath::new(cache_bytes));
+        let mut answered = Vec::new();
+        while !self.stop.is_cancelled() {
+            let count = match datagrams.receive(&self.socket) {
+                Ok(count) => count,
+                Err(error) => {
+                    pause_unless_routine(&error);
+                    continue;
+                }
+            };
+            let started = Instant::now();
+            let snapshot = backend.store.snapshot();
+            for index in 0..count {
+                let Some((packet, client, out)) = datagrams.slot(index) else {
+                    continue;
+                };
+                let attempt = || fast.answer(backend, &snapshot, (packet, client), out);
+                match catch_unwind(AssertUnwindSafe(attempt)) {
+                    Ok(Some(exchange)) => {
+                        series.record_sent(out.len());
+                        answered.push(exchange);
+                    }
+                    Ok(None) => {
+                        let packet = packet.to_vec();
+                        self.hand_over::<D>(packet, client, datagrams.route(index));
+                    }
+                    Err(_) => {
+                        backend.metrics.panics.inc();
+                        out.clear();
+                        fast = FastPath::new(cache_bytes);
+                    }
+                }
+            }
+            drop(snapshot);
+
+            // Before sending, so that a client that has its reply finds its query counted.
+            let elapsed = started.elapsed();
+            backend.metrics.replayed.inc_by(answered.len() as u64);
+            for exchange in answered.drain(..) {
+                series.record(&exchange, elapsed);
+            }
+            series.flush();
+
+            let lost = datagrams.send(&self.socket);
+            if lost > 0 {
+                backend.metrics.dropped_unsent.inc_by(lost as u64);
+            }
+        }
+    }
+
+    fn hand_over<D: Datagrams>(&self, packet: Vec<u8>, client: SocketAddr, route: D::Route) {
+        let Ok(permit) = Arc::clone(&self.in_handler).try_acquire_owned() else {
+            self.handler.backend.metrics.dropped_overload.inc();
+            return;
+        };
+        let (handler, socket) = (Arc::clone(&self.handler), Arc::clone(&self.socket));
+        let task = async move {
+            let reply = handler.exchange(&packet, client, Protocol::Udp).await;
+            if reply.is_some_and(|reply| D::send_one(&socket, route, &reply).is_err()) {
+                handler.backend.metrics.dropped_unsent.inc();
+            }
+            drop(permit);
+        };
+        self.tasks.spawn_on(task, &self.runtime);
+    }
+}
+
+/// Keeps a lasting error from spinning a core.
+fn pause_unless_routine(error: &io::Error) {
+    use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
+    if !matches!(error.kind(), Interrupted | TimedOut | WouldBlock) {
+        tracing::debug!(%error, "cannot receive");
+        thread::sleep(PAUSE_AFTER_ERROR);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn echoes_now_and_later<D: Datagrams>() {
+        let open = || {
+            let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+            let patience = Some(Duration::from_secs(30));
+            socket.set_read_timeout(patience).unwrap();
+            socket
+        };
+        let (server, client) = (open(), open());
+        client.connect(server.local_addr().unwrap()).unwrap();
+        for packet in ["now", "later", "never", "again"] {
+            client.send(packet.as_bytes()).unwrap();
+        }
+
+        let (mut datagrams, mut seen, mut later) = (D::new(), 0, None);
+        while seen < 4 {
+            let count = datagrams.receive(&server).unwrap();
+            for index in 0..count {
+                let (packet, from, out) = datagrams.slot(index).unwrap();
+                assert_eq!(from, client.local_addr().unwrap());
+                match packet {
+                    b"later" => later = Some(datagrams.route(index)),
+                    b"never" => {}
+                    _ => out.extend(packet),
+                }
+            }
+            assert_eq!(datagrams.send(&server), 0);
+            seen += count;
+        }
+        D::send_one(&server, later.unwrap(), b"later").unwrap();
+
+        let mut buffer = [0; 16];
+        for expected in ["now", "again", "later"] {
+            let length = client.recv(&mut buffer).unwrap();
+            assert_eq!(&buffer[..length], expected.as_bytes());
+        }
+    }
+
+    #[test]
+    fn the_native_loop_replies_at_once_later_or_not_at_all() {
+        echoes_now_and_later::<Native>();
+    }
+
+    #[test]
+    fn the_portable_loop_replies_at_once_later_or_not_at_all() {
+        echoes_now_and_later::<portable::Single>();
+    }
+}

@@ -1,0 +1,106 @@
+//! The layout of an encoded message: finding its records, and cutting it to a size.
+
+use std::ops::Range;
+
+pub const HEADER_LEN: usize = 12;
+/// The type and class that follow a question's name.
+pub const QUESTION_TAIL_LEN: usize = 4;
+/// An OPT record without options, which is what our replies end with.
+pub const OPT_LEN: usize = 11;
+pub const TYPE_OPT: u16 = 41;
+
+/// Offsets of the header's counts.
+pub const QDCOUNT: usize = 4;
+pub const ANCOUNT: usize = 6;
+pub const NSCOUNT: usize = 8;
+pub const ARCOUNT: usize = 10;
+
+/// Bits of the header's third byte.
+pub const QR: u8 = 0x80;
+pub const OPCODE: u8 = 0x78;
+pub const TC: u8 = 0x02;
+pub const RD: u8 = 0x01;
+/// A bit of its fourth.
+pub const CD: u8 = 0x10;
+
+/// The largest UDP reply: it needs no fragments on any IPv6 path.
+pub const MAX_UDP_PAYLOAD: u16 = 1232;
+
+/// The size that a UDP reply may have, given the size in the query's OPT record.
+pub fn udp_limit(advertised: Option<u16>) -> usize {
+    advertised.unwrap_or(0).clamp(512, MAX_UDP_PAYLOAD).into()
+}
+
+pub fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+pub fn write_u16(bytes: &mut [u8], at: usize, value: u16) {
+    bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
+}
+
+fn skip_name(message: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *message.get(at)? {
+            0 => return Some(at + 1),
+            0xc0.. => return Some(at + 2),
+            len => at += 1 + usize::from(len),
+        }
+    }
+}
+
+/// Where the question section ends, if it has at most one question.
+pub fn question_end(message: &[u8]) -> Option<usize> {
+    match read_u16(message, QDCOUNT)? {
+        0 => Some(HEADER_LEN),
+        1 => Some(skip_name(message, HEADER_LEN)? + QUESTION_TAIL_LEN),
+        _ => None,
+    }
+}
+
+/// The type of the record that starts at `at`.
+pub fn type_at(message: &[u8], at: usize) -> Option<u16> {
+    read_u16(message, skip_name(message, at)?)
+}
+
+/// Where each record is, in all sections, up to the first that is not whole.
+pub fn records(message: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let record_at = |start: usize| {
+        let length_at = skip_name(message, start)? + 8;
+        let end = length_at + 2 + usize::from(read_u16(message, length_at)?);
+        (end <= message.len()).then_some(start..end)
+    };
+    let first = question_end(message).and_then(record_at);
+    std::iter::successors(first, move |previous| record_at(previous.end))
+}
+
+/// Cuts one of our replies down to `limit` bytes, keeping its OPT record.
+///
+/// Additional records go first and all together, which is not truncation (RFC 2181, section 9)
+/// unless they are a referral's glue (RFC 9471). Then as many other records stay as fit, for the
+/// clients that cannot retry over TCP.
+pub fn fit(message: &mut Vec<u8>, limit: usize) {
+    if message.len() <= limit {
+        return;
+    }
+    let count = |at| read_u16(message, at).unwrap_or(0);
+    let (answers, authority) = (count(ANCOUNT), count(NSCOUNT));
+    let last = records(message).last();
+    let has_opt = last.is_some_and(|last| type_at(message, last.start) == Some(TYPE_OPT));
+    let tail = if has_opt { OPT_LEN } else { 0 };
+
+    let (mut kept, mut end) = (0, question_end(message).unwrap_or(HEADER_LEN));
+    for record in records(message).take(usize::from(answers) + usize::from(authority)) {
+        if record.end + tail > limit {
+            break;
+        }
+        (kept, end) = (kept + 1, record.end);
+    }
+    if kept < answers + authority || answers == 0 {
+        message[2] |= TC;
+    }
+    write_u16(message, ANCOUNT, kept.min(answers));
+    write_u16(message, NSCOUNT, kept.saturating_sub(answers));
+    write_u16(message, ARCOUNT, has_opt.into());
+    message.drain(end..message.len() - tail);
+}

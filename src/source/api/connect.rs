@@ -1,0 +1,55 @@
+//! Builds the API client. Nothing here touches the network.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+pub enum ApiAccess {
+    Kubeconfig(PathBuf),
+    InCluster,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error(
+        "cannot use the kubeconfig {path:?}: {cause}; --kubeconfig needs a readable file with a \
+         current context"
+    )]
+    Kubeconfig { path: PathBuf, cause: String },
+    #[error(
+        "cannot use --in-cluster: {cause}; run in a pod that has a service account token, or use \
+         --kubeconfig"
+    )]
+    InCluster { cause: String },
+}
+
+pub async fn connect(access: &ApiAccess) -> Result<Client, ConnectError> {
+    let client = async {
+        let mut config = match access {
+            ApiAccess::Kubeconfig(path) => {
+                let file = Kubeconfig::read_from(path)?;
+                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
+            }
+            // By the address in the environment: the API server's name may be ours to resolve.
+            ApiAccess::InCluster => Config::incluster_env()?,
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // kube would retry for minutes, and hide an outage from the status and the metrics.
+        config.default_retry = false;
+        Ok::<_, Box<dyn Error + Send + Sync>>(Client::try_from(config)?)
+    };
+    client.await.map_err(|error| {
+        // A syntax error goes on to quote the file, credentials and all.
+        let cause = error.to_string().lines().next().unwrap_or("").to_owned();
+        match access.clone() {
+            ApiAccess::Kubeconfig(path) => ConnectError::Kubeconfig { path, cause },
+            ApiAccess::InCluster => ConnectError::InCluster { cause },
+        }
+    })
+}

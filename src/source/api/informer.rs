@@ -1,0 +1,323 @@
+//! Keeps the records of one kind equal to the API server's: list, watch, and list again at
+//! intervals while the watch goes on.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::stream::{BoxStream, ReadyChunks, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Kind;
+use super::backoff::{Backoff, resync_pause};
+use super::requests::{ApiError, Event, Listing, Requests, Version};
+use crate::model::{ObjectId, SourceId};
+use crate::source::publisher::Wanted;
+use crate::source::{Publisher, SinkError, Source};
+
+/// Events that arrive while a commit is under way share the next one, up to this many.
+const EVENTS_PER_COMMIT: usize = 512;
+/// How often to ask whether a missing kind has appeared.
+const ABSENT_POLL: Duration = Duration::from_secs(2);
+/// How long a kind must stay missing before its records go. An API server that is starting may
+/// not show it yet.
+const ABSENT_GRACE: Duration = Duration::from_secs(15);
+/// A watch that lasted this long was sound, even if it brought nothing.
+const SOUND_WATCH: Duration = Duration::from_secs(10);
+
+pub struct Informer {
+    requests: Requests,
+    resync: Duration,
+}
+
+/// Why following a kind stopped.
+enum Stop {
+    /// Start again with a list.
+    Api(ApiError),
+    Sink(SinkError),
+}
+
+impl From<ApiError> for Stop {
+    fn from(error: ApiError) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl From<SinkError> for Stop {
+    fn from(error: SinkError) -> Self {
+        Self::Sink(error)
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for Informer {
+    fn id(&self) -> SourceId {
+        SourceId::local(self.requests.kind.plural)
+    }
+
+    async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
+        let mut backoff = Backoff::default();
+        loop {
+            let Err(mut stop) = self.follow(publisher, &mut backoff).await;
+            if let Stop::Api(ApiError::NotFound | ApiError::Forbidden(_)) = stop
+                && let Ok(true) = self.requests.is_absent().await
+            {
+                match self.wait_for_kind(publisher).await {
+                    Ok(()) => continue,
+                    Err(other) => stop = other,
+                }
+            }
+            match stop {
+                Stop::Sink(error) => return Err(error),
+                Stop::Api(ApiError::Expired) => {
+                    tracing::info!(source = %self.id(), "the watch has expired; listing again");
+                }
+                Stop::Api(error) => publisher.report.failed(&error),
+            }
+            sleep(backoff.next_pause()).await;
+        }
+    }
+}
+
+impl Informer {
+    pub fn new(client: kube::Client, kind: &'static Kind, resync: Duration) -> Self {
+        let requests = Requests { client, kind };
+        Self { requests, resync }
+    }
+
+    /// A kind that does not exist has no objects, which counts as synced.
+    async fn wait_for_kind(&self, publisher: &Publisher<'_>) -> Result<(), Stop> {
+        publisher.report.recovered();
+        publisher.report.set_absent(true);
+        publisher.report.retain_problems(|_| false);
+        let since = Instant::now();
+        loop {
+            let gone: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
+            if gone.is_empty() || since.elapsed() >= ABSENT_GRACE {
+                publisher.publish(gone, SystemTime::now().into()).await?;
+            }
+            sleep(ABSENT_POLL).await;
+            if !self.requests.is_absent().await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn follow(
+        &self,
+        publisher: &Publisher<'_>,
+        backoff: &mut Backoff,
+    ) -> Result<Infallible, Stop> {
+        let listing = self.requests.list(publisher.held()).await?;
+        let (cursor, took, count) = (listing.version, listing.took, listing.objects.len());
+        publisher.report.set_absent(false);
+        let changes = reconcile(publisher, listing, |_| false).await?;
+        tracing::info!(source = %self.id(), objects = count, changes, "listed");
+
+        let mut session = Session {
+            informer: self,
+            publisher,
+            backoff,
+            cursor,
+            watch: Watch::open(&self.requests, cursor, Duration::ZERO),
+            resync: None,
+            resync_at: Instant::now() + resync_pause(self.resync, took),
+        };
+        loop {
+            session.step().await?;
+        }
+    }
+}
+
+/// Makes the records equal to `listing`, except for the objects that the watch knows `better`.
+/// Returns how many changed.
+async fn reconcile(
+    publisher: &Publisher<'_>,
+    listing: Listing,
+    better: impl Fn(&ObjectId) -> bool,
+) -> Result<usize, SinkError> {
+    let report = publisher.report;
+    report.retain_problems(|id| better(id) || listing.objects.contains_key(id));
+    let mut wanted: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
+    for (id, conversion) in listing.objects {
+        if !better(&id) {
+            report.set_problem(&id, conversion.problem.as_deref());
+        }
+        match conversion.object {
+            Some(object) => wanted.insert(id, Some(object)),
+            None => wanted.remove(&id),
+        };
+    }
+    wanted.retain(|id, _| !better(id));
+    let done = publisher.publish(wanted, listing.started_at).await?;
+    done.iter().for_each(|&each| report.metrics.notified(each));
+    Ok(done.len())
+}
+
+/// One connection of the watch.
+struct Watch<'a> {
+    events: ReadyChunks<BoxStream<'a, Result<Event, ApiError>>>,
+    connected_at: Option<Instant>,
+}
+
+impl<'a> Watch<'a> {
+    fn open(requests: &'a Requests, from: Version, pause: Duration) -> Self {
+        Self {
+            events: requests.watch(from, pause).ready_chunks(EVENTS_PER_COMMIT),
+            connected_at: None,
+        }
+    }
+}
+
+/// A periodic list in progress.
+struct Resync<'a> {
+    listing: BoxFuture<'a, Result<Listing, ApiError>>,
+    /// The cursor when it began. A list that is older than this comes from a restored etcd.
+    from: Version,
+    /// The latest version of each object that the watch has delivered since.
+    watched: BTreeMap<ObjectId, Version>,
+}
+
+/// The watch that follows one successful list.
+struct Session<'a> {
+    informer: &'a Informer,
+    publisher: &'a Publisher<'a>,
+    backoff: &'a mut Backoff,
+    /// The records hold every change up to this version.
+    cursor: Version,
+    watch: Watch<'a>,
+    resync: Option<Resync<'a>>,
+    resync_at: Instant,
+}
+
+impl Session<'_> {
+    async fn step(&mut self) -> Result<(), Stop> {
+        let resync = async {
+            match &mut self.resync {
+                Some(resync) => Some((&mut resync.listing).await),
+                None => sleep_until(self.resync_at).map(|()| None).await,
+            }
+        };
+        tokio::select! {
+            events = self.watch.events.next() => match events {
+                Some(events) => self.apply(events).await?,
+                None => self.reopen(),
+            },
+            listing = resync => match listing {
+                Some(listing) => self.finish_resync(listing).await?,
+                None => self.start_resync(),
+            },
+        }
+        Ok(())
+    }
+
+    async fn apply(&mut self, events: Vec<Result<Event, ApiError>>) -> Result<(), Stop> {
+        let report = self.publisher.report;
+        let (mut wanted, mut current, mut failure) = (Wanted::new(), false, None);
+        for event in events {
+            match event {
+                Ok(Event::Connected) => self.watch.connected_at = Some(Instant::now()),
+                Ok(Event::Bookmark(version)) => {
+                    (self.cursor, current) = (self.cursor.max(version), true);
+                }
+                Ok(Event::Changed {
+                    operation,
+                    id,
+                    version,
+                    conversion,
+                }) => {
+                    (self.cursor, current) = (self.cursor.max(version), true);
+                    report.metrics.notified(operation);
+                    let problem = conversion.as_ref().and_then(|c| c.problem.as_deref());
+                    report.set_problem(&id, problem);
+                    let object = conversion.map(|conversion| conversion.object);
+                    // A rejected version leaves the last good one, which a list may yet bring.
+                    if object == Some(None) {
+                        continue;
+                    }
+                    if let Some(resync) = &mut self.resync {
+                        resync.watched.insert(id.clone(), version);
+                    }
+                    wanted.insert(id, object.flatten());
+                }
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
+        }
+        if current {
+            *self.backoff = Backoff::default();
+            let now = SystemTime::now().into();
+            self.publisher.publish(wanted, now).await?;
+        }
+        match failure {
+            None => report.recovered(),
+            Some(error @ (ApiError::Expired | ApiError::NotFound | ApiError::Garbled(_))) => {
+                return Err(error.into());
+            }
+            Some(error) => {
+                report.failed(&error);
+                self.reopen();
+            }
+        }
+        Ok(())
+    }
+
+    /// Resumes at the cursor: at once after a sound watch, else after a growing pause.
+    fn reopen(&mut self) {
+        let pause = match self.watch.connected_at {
+            Some(since) if since.elapsed() >= SOUND_WATCH => {
+                *self.backoff = Backoff::default();
+                Duration::ZERO
+            }
+            _ => self.backoff.next_pause(),
+        };
+        self.watch = Watch::open(&self.informer.requests, self.cursor, pause);
+    }
+
+    fn start_resync(&mut self) {
+        let listing = self.informer.requests.list(self.publisher.held());
+        self.resync = Some(Resync {
+            listing: listing.boxed(),
+            from: self.cursor,
+            watched: BTreeMap::new(),
+        });
+    }
+
+    async fn finish_resync(&mut self, listing: Result<Listing, ApiError>) -> Result<(), Stop> {
+        let (report, resync) = (self.publisher.report, self.resync.take());
+        let took = listing.as_ref().map_or(Duration::ZERO, |done| done.took);
+        self.resync_at = Instant::now() + resync_pause(self.informer.resync, took);
+        let (listing, resync) = match (listing, resync) {
+            (Ok(listing), Some(resync)) => (listing, resync),
+            (Err(error), _) => {
+                report.failed(&error);
+                return Ok(());
+            }
+            (Ok(_), None) => return Ok(()),
+        };
+
+        let version = listing.version;
+        let rewound = version < resync.from;
+        let newer = |id: &ObjectId| !rewound && resync.watched.get(id) > Some(&version);
+        let repairs = reconcile(self.publisher, listing, newer).await?;
+        if repairs > 0 {
+            report.metrics.repairs.inc_by(repairs as u64);
+            tracing::info!(source = %report.source, repairs, "a resync was ahead of the watch");
+        }
+        // A watch that is behind the list would now deliver older versions, so it starts again
+        // from the list. That also replaces one that has died unnoticed.
+        if rewound || self.cursor < version {
+            self.cursor = version;
+            self.watch = Watch::open(&self.informer.requests, version, Duration::ZERO);
+        } else if self.watch.connected_at.is_some() {
+            report.recovered();
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,39 @@
+//! Objects from a Kubernetes API server.
+//!
+//! The informer is built on kube's client and not on its watcher, which has no resync, no deadline
+//! on a list, and hides the bookmarks that prove a quiet watch alive.
+
+mod backoff;
+mod connect;
+mod crd;
+mod informer;
+mod requests;
+
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
+
+pub use connect::{ApiAccess, connect};
+pub use crd::crds;
+pub use informer::Informer;
+
+use super::Conversion;
+
+/// A kind of object. To watch another, describe it with one of these.
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub convert: fn(&serde_json::Value) -> Conversion,
+}
+
+impl Kind {
+    pub(super) fn resource(&self) -> ApiResource {
+        let kind = GroupVersionKind::gvk(self.group, self.version, self.kind);
+        ApiResource::from_gvk_with_plural(&kind, self.plural)
+    }
+
+    /// The path of the objects in all namespaces.
+    fn path(&self) -> String {
+        DynamicObject::url_path(&self.resource(), None)
+    }
+}

@@ -1,0 +1,249 @@
+//! The calls that an informer makes, each with a deadline: list, watch and discovery.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::Client;
+use kube::core::params::{ListParams, WatchParams};
+use kube::core::{Request, Status, WatchEvent};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout};
+
+use super::Kind;
+use crate::model::{Object, ObjectId, Operation, Timestamp};
+use crate::source::{Conversion, quoted};
+
+const PAGE_SIZE: u32 = 500;
+/// For one page of a list, or any other single reply.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The API server ends each watch after this many seconds, so a longer silence means that the
+/// connection is dead even though something in between holds it open.
+const WATCH_SECONDS: u32 = 30;
+const WATCH_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+
+/// A point in the history of one kind. Later ones are larger, until etcd is restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(u64);
+
+impl Version {
+    fn parse(text: Option<&str>) -> Result<Self, ApiError> {
+        let text = text.unwrap_or_default();
+        let invalid = |_| ApiError::Garbled(format!("resourceVersion {}", quoted(text)));
+        text.parse().map(Self).map_err(invalid)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error(
+        "{0}; bcsdns needs the verbs list and watch on this resource in all namespaces: grant \
+         them with a ClusterRole and a ClusterRoleBinding"
+    )]
+    Forbidden(String),
+    #[error("the API server rejects our credentials; renew those in the kubeconfig")]
+    Unauthorized,
+    #[error("the server does not serve this kind; check that the kubeconfig names an API server")]
+    NotFound,
+    /// Only a new list recovers from this.
+    #[error("the API server no longer has the version that was asked for")]
+    Expired,
+    #[error("the API server answered {code}: {message}")]
+    Refused { code: u16, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("the API server was silent for {0:?}")]
+    Silent(Duration),
+    #[error("cannot read the API server's reply: {0}")]
+    Garbled(String),
+}
+
+impl From<Status> for ApiError {
+    fn from(status: Status) -> Self {
+        let message = status.message.chars().take(300).collect();
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        match status.code {
+            401 => Self::Unauthorized,
+            403 => Self::Forbidden(message),
+            404 => Self::NotFound,
+            410 => Self::Expired,
+            _ if causes.any(|cause| cause.reason == "ResourceVersionTooLarge") => Self::Expired,
+            code => Self::Refused { code, message },
+        }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => (*status).into(),
+            kube::Error::SerdeError(error) => error.into(),
+            other => {
+                let chain = std::iter::successors(Some(&other as &dyn Error), |&e| e.source());
+                Self::Unreachable(chain.last().unwrap_or(&other).to_string())
+            }
+        }
+    }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Garbled(error.to_string())
+    }
+}
+
+/// Every object of a kind at one version.
+pub struct Listing {
+    pub version: Version,
+    pub objects: BTreeMap<ObjectId, Conversion>,
+    pub started_at: Timestamp,
+    pub took: Duration,
+}
+
+pub enum Event {
+    Connected,
+    Changed {
+        operation: Operation,
+        id: ObjectId,
+        version: Version,
+        /// Nothing for a delete.
+        conversion: Option<Conversion>,
+    },
+    /// Nothing has changed up to this version.
+    Bookmark(Version),
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: ListMeta,
+    /// Each is parsed apart, so that no object can fail the list.
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// The part of an object that the API server vouches for.
+#[derive(Deserialize)]
+struct Head {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    #[serde(default)]
+    namespace: String,
+    name: String,
+    resource_version: Option<String>,
+}
+
+async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    let reply = timeout(REQUEST_TIMEOUT, request).await;
+    Ok(reply.map_err(|_| ApiError::Silent(REQUEST_TIMEOUT))??)
+}
+
+pub struct Requests {
+    pub client: Client,
+    pub kind: &'static Kind,
+}
+
+impl Requests {
+    fn read(&self, object: &RawValue) -> Result<(ObjectId, Version, Conversion), ApiError> {
+        let Head { metadata } = serde_json::from_str(object.get())?;
+        let conversion = match serde_json::from_str::<Value>(object.get()) {
+            Ok(value) => (self.kind.convert)(&value),
+            Err(error) => Conversion::rejected(error.to_string()),
+        };
+        let id = ObjectId::new(format!("{}/{}", metadata.namespace, metadata.name));
+        let version = Version::parse(metadata.resource_version.as_deref())?;
+        Ok((id, version, conversion))
+    }
+
+    /// A consistent list, page by page. Objects equal to one in `held` share its memory.
+    pub async fn list(&self, held: BTreeMap<ObjectId, Arc<Object>>) -> Result<Listing, ApiError> {
+        let (started, started_at) = (Instant::now(), SystemTime::now().into());
+        let mut objects = BTreeMap::new();
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        loop {
+            let request = Request::new(self.kind.path()).list(&params);
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            let text = in_time(self.client.request_text(request)).await?;
+            let page: Page<'_> = serde_json::from_str(&text)?;
+            let version = Version::parse(page.metadata.resource_version.as_deref())?;
+            for item in page.items.unwrap_or_default() {
+                let (id, _, mut conversion) = self.read(item)?;
+                if held.get(&id) == conversion.object.as_ref() {
+                    conversion.object = held.get(&id).cloned();
+                }
+                objects.insert(id, conversion);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(Listing {
+                    version,
+                    objects,
+                    started_at,
+                    took: started.elapsed(),
+                });
+            }
+        }
+    }
+
+    /// One connection's events after `from`, opened after `pause`.
+    pub fn watch(&self, from: Version, pause: Duration) -> BoxStream<'_, Result<Event, ApiError>> {
+        let open = async move {
+            tokio::time::sleep(pause).await;
+            let params = WatchParams::default().timeout(WATCH_SECONDS);
+            let request = Request::new(self.kind.path()).watch(&params, &from.0.to_string());
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            let events = in_time(self.client.request_events::<Box<RawValue>>(request)).await?;
+            let events = events.boxed();
+            let events = stream::try_unfold(events, move |mut events| async move {
+                match timeout(WATCH_SILENCE, events.next()).await {
+                    Ok(Some(event)) => Ok(Some((self.translate(event?)?, events))),
+                    Ok(None) => Ok(None),
+                    Err(_) => Err(ApiError::Silent(WATCH_SILENCE)),
+                }
+            });
+            Ok(stream::iter([Ok(Event::Connected)]).chain(events))
+        };
+        open.try_flatten_stream().boxed()
+    }
+
+    fn translate(&self, event: WatchEvent<Box<RawValue>>) -> Result<Event, ApiError> {
+        let (operation, object) = match event {
+            WatchEvent::Added(object) => (Operation::Add, object),
+            WatchEvent::Modified(object) => (Operation::Update, object),
+            WatchEvent::Deleted(object) => (Operation::Delete, object),
+            WatchEvent::Bookmark(mark) => {
+                return Version::parse(Some(&mark.metadata.resource_version)).map(Event::Bookmark);
+            }
+            WatchEvent::Error(status) => return Err((*status).into()),
+        };
+        let (id, version, conversion) = self.read(&object)?;
+        Ok(Event::Changed {
+            operation,
+            id,
+            version,
+            conversion: (operation != Operation::Delete).then_some(conversion),
+        })
+    }
+
+    /// Whether a working API server says that it lacks the kind. A 404 alone could be anyone's,
+    /// and a 403 comes before it.
+    pub async fn is_absent(&self) -> Result<bool, ApiError> {
+        let api_version = self.kind.resource().api_version;
+        let groups = in_time(self.client.list_api_groups()).await?.groups;
+        let mut versions = groups.iter().flat_map(|group| &group.versions);
+        if !versions.any(|each| each.group_version == api_version) {
+            return Ok(!groups.is_empty());
+        }
+        let served = in_time(self.client.list_api_group_resources(&api_version)).await?;
+        Ok(served.resources.iter().all(|r| r.name != self.kind.plural))
+    }
+}

@@ -1,0 +1,221 @@
+//! Converts BcsService and BcsEndpoint objects.
+//!
+//! Each wraps a whole inner object in its `spec`, and the inner metadata names the service.
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use serde_json::Value;
+
+use super::field::Field;
+use super::{Conversion, Kind};
+use crate::model::{
+    Claim, Endpoint, EndpointSet, Label, Name, Object, Port, ServiceSpec, Standing,
+};
+
+const GROUP: &str = "bkbcs.tencent.com";
+
+pub const SERVICE: Kind = Kind {
+    group: GROUP,
+    version: "v2",
+    kind: "BcsService",
+    plural: "bcsservices",
+    convert: |value| wrapped(value, service),
+};
+
+pub const ENDPOINT: Kind = Kind {
+    group: GROUP,
+    version: "v2",
+    kind: "BcsEndpoint",
+    plural: "bcsendpoints",
+    convert: |value| wrapped(value, endpoints),
+};
+
+const EMPTY_SPEC: &str = "the spec is empty. If it was not when it was written, the CRD has a \
+    schema that prunes it: run `bcsdns crds | kubectl apply -f -` and write the object again";
+
+/// Reads an inner object, and adds a line to the flaws for each part that it leaves out.
+type Reader = fn(&Field<'_>, Claim, &mut Vec<String>) -> Result<Object, String>;
+
+fn wrapped(value: &Value, read: Reader) -> Conversion {
+    let outer = Field::root(value);
+    match outer.get("spec") {
+        Ok(inner) if inner.is_empty() => Conversion::rejected(EMPTY_SPEC),
+        Ok(inner) => convert(&outer, &inner, read),
+        Err(cause) => Conversion::rejected(cause),
+    }
+}
+
+/// If `value` is an inner object on its own, as BCS users write them: its kind and conversion.
+pub fn bare(value: &Value) -> Option<(&'static Kind, Conversion)> {
+    let inner = Field::root(value);
+    let text = |key| inner.get(key).and_then(|field| field.text()).ok();
+    let (kind, read): (_, Reader) = match text("kind")?.to_ascii_lowercase().as_str() {
+        // Kubernetes' own Service has the same kind.
+        "service" if text("apiVersion")? != "v1" => (&SERVICE, service),
+        "endpoint" => (&ENDPOINT, endpoints),
+        "" if value.get("eps").is_some() => (&ENDPOINT, endpoints),
+        _ => return None,
+    };
+    Some((kind, convert(&inner, &inner, read)))
+}
+
+fn convert(outer: &Field<'_>, inner: &Field<'_>, read: Reader) -> Conversion {
+    let mut flaws = Vec::new();
+    match claim(outer, inner).and_then(|claim| read(inner, claim, &mut flaws)) {
+        Ok(object) => Conversion::usable(object, &flaws),
+        Err(cause) => Conversion::rejected(cause),
+    }
+}
+
+fn claim(outer: &Field<'_>, inner: &Field<'_>) -> Result<Claim, String> {
+    let (outer, inner) = (outer.get("metadata")?, inner.get("metadata")?);
+    // The label, and whether the outer metadata has the same one.
+    let choose = |key, default: &str| -> Result<(Label, bool), String> {
+        let (stored, claimed) = (outer.get(key)?, inner.get(key)?);
+        let label: Label = match claimed.parse()? {
+            Some(label) => label,
+            None => (stored.parse()?.or(default.parse().ok()))
+                .ok_or_else(|| format!("{stored} is missing"))?,
+        };
+        let stored = stored.text()?;
+        let same = stored.is_empty() || stored.eq_ignore_ascii_case(label.as_str());
+        Ok((label, same))
+    };
+    let (namespace, same_namespace) = choose("namespace", "default")?;
+    let (name, same_name) = choose("name", "")?;
+    let standing = match (same_namespace, same_name) {
+        (true, true) => Standing::Own,
+        (true, false) => Standing::Neighbour,
+        (false, _) => Standing::Foreign,
+    };
+    Ok(Claim {
+        namespace,
+        name,
+        standing,
+    })
+}
+
+/// The usable items of a list, sorted, so that their order is no change. A list in which every
+/// item is bad is an error: serving it as empty would deny a name that exists.
+fn usable<T: Ord>(
+    list: &Field<'_>,
+    flaws: &mut Vec<String>,
+    mut read: impl FnMut(&Field<'_>, &mut Vec<String>) -> Result<Option<T>, String>,
+) -> Result<Vec<T>, String> {
+    let (mut items, mut errors) = (Vec::new(), Vec::new());
+    for item in list.items()? {
+        match read(&item, flaws) {
+            Ok(item) => items.extend(item),
+            Err(cause) => errors.push(cause),
+        }
+    }
+    if items.is_empty() && !errors.is_empty() {
+        return Err(errors.swap_remove(0));
+    }
+    flaws.append(&mut errors);
+    items.sort_unstable();
+    items.dedup();
+    Ok(items)
+}
+
+/// The value of a part that the object can do without.
+fn optional<T: Default>(result: Result<T, String>, flaws: &mut Vec<String>) -> T {
+    result.unwrap_or_else(|cause| {
+        flaws.push(cause);
+        T::default()
+    })
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum ClusterIp {
+    Address(IpAddr),
+    Alias(Name),
+}
+
+fn service(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result<Object, String> {
+    let spec = inner.get("spec")?;
+    let misplaced = inner.get("clusterIP")?;
+    if spec.is_empty() && !misplaced.is_empty() {
+        return Err(format!("{misplaced} belongs in {spec}"));
+    }
+    let service_type = spec.get("type")?.text()?.to_ascii_lowercase();
+    let (mut addresses, mut aliases) = (Vec::new(), Vec::new());
+    if matches!(service_type.as_str(), "clusterip" | "integration") {
+        for entry in usable(&spec.get("clusterIP")?, flaws, |item, _| cluster_ip(item))? {
+            match entry {
+                ClusterIp::Address(address) => addresses.push(address),
+                ClusterIp::Alias(name) => aliases.push(name),
+            }
+        }
+    }
+    Ok(Object::Service(ServiceSpec {
+        claim,
+        addresses: addresses.into(),
+        aliases: aliases.into(),
+        ports: ports(&spec.get("ports")?, &["servicePort"], flaws),
+    }))
+}
+
+fn cluster_ip(entry: &Field<'_>) -> Result<Option<ClusterIp>, String> {
+    let text = entry.text()?;
+    if text.is_empty() || text.eq_ignore_ascii_case("none") {
+        return Ok(None);
+    }
+    // No top-level domain is a number, so "192.0.2.300" is a bad address and not a name.
+    let last = text.trim_end_matches('.').rsplit('.').next();
+    if text.contains(':') || last.is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit())) {
+        return Ok(entry.parse()?.map(ClusterIp::Address));
+    }
+    Ok(entry.parse()?.map(ClusterIp::Alias))
+}
+
+fn endpoints(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result<Object, String> {
+    let endpoints = usable(&inner.get("eps")?, flaws, endpoint)?.into();
+    Ok(Object::Endpoints(EndpointSet { claim, endpoints }))
+}
+
+/// Nothing for an instance that has no address, or none yet.
+fn endpoint(item: &Field<'_>, flaws: &mut Vec<String>) -> Result<Option<Endpoint>, String> {
+    let mode = item.get("networkMode")?.text()?.to_ascii_lowercase();
+    let (address_field, port_fields): (_, &[_]) = match mode.as_str() {
+        "none" => return Ok(None),
+        "host" => ("nodeIP", &["containerPort"]),
+        // The node's address reaches the container only through the node's port.
+        "bridge" => ("nodeIP", &["hostPort", "containerPort"]),
+        _ => ("containerIP", &["containerPort"]),
+    };
+    let Some(address) = item.get(address_field)?.parse::<IpAddr>()? else {
+        return Ok(None);
+    };
+    let target = item.get("targetRef")?;
+    Ok(Some(Endpoint {
+        address,
+        hostname: optional(target.get("name").and_then(|name| name.parse()), flaws),
+        reverse: item.get("containerIP")?.parse() == Ok(Some(address)),
+        ports: ports(&item.get("ports")?, port_fields, flaws),
+    }))
+}
+
+/// Each port's number is the first positive one among `number_fields`.
+fn ports(list: &Field<'_>, number_fields: &[&'static str], flaws: &mut Vec<String>) -> Box<[Port]> {
+    let port = |item: &Field<'_>, _: &mut Vec<String>| {
+        for &key in number_fields {
+            let field = item.get(key)?;
+            let number = field.parse::<i64>()?.unwrap_or(0).max(0);
+            let number = u16::try_from(number).map_err(|_| field.invalid("not a port number"))?;
+            if let Some(number) = NonZeroU16::new(number) {
+                return Ok(Some(Port {
+                    name: item.get("name")?.parse()?,
+                    protocol: item.get("protocol")?.parse()?.unwrap_or(Label::TCP),
+                    number,
+                }));
+            }
+        }
+        Ok(None)
+    };
+    optional(usable(list, flaws, port), flaws).into()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+//! Reads the fields of an object one at a time, so that a bad one is named and harms no other.
+//!
+//! It is as lenient as the Go programs that write these objects: a missing field, `null` and the
+//! zero value are one thing, and a field's name may be in any letter case.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde_json::Value;
+
+use super::quoted;
+
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    value: &'a Value,
+    parent: Option<&'a Field<'a>>,
+    step: Step,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Root,
+    Key(&'static str),
+    Index(usize),
+}
+
+impl<'a> Field<'a> {
+    pub fn root(value: &'a Value) -> Self {
+        Self {
+            value,
+            parent: None,
+            step: Step::Root,
+        }
+    }
+
+    fn child(&'a self, step: Step, value: &'a Value) -> Self {
+        let parent = Some(self);
+        Self {
+            value,
+            parent,
+            step,
+        }
+    }
+
+    pub fn get(&'a self, key: &'static str) -> Result<Self, String> {
+        let value = match self.value {
+            Value::Null => None,
+            Value::Object(map) => map.get(key).or_else(|| {
+                let other_case = map.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
+                other_case.map(|(_, value)| value)
+            }),
+            _ => return Err(self.unexpected("a mapping")),
+        };
+        Ok(self.child(Step::Key(key), value.unwrap_or(&Value::Null)))
+    }
+
+    pub fn items(&'a self) -> Result<impl Iterator<Item = Self>, String> {
+        let items = match self.value {
+            Value::Null => &[][..],
+            Value::Array(items) => items,
+            _ => return Err(self.unexpected("a list")),
+        };
+        let items = items.iter().enumerate();
+        Ok(items.map(|(index, value)| self.child(Step::Index(index), value)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.value.is_null() || self.value.as_object().is_some_and(|map| map.is_empty())
+    }
+
+    /// A string without the space around it. YAML reads an unquoted `10002` as a number.
+    pub fn text(&self) -> Result<Cow<'a, str>, String> {
+        match self.value {
+            Value::Null => Ok("".into()),
+            Value::String(text) => Ok(text.trim().into()),
+            Value::Number(number) if !number.is_f64() => Ok(number.to_string().into()),
+            _ => Err(self.unexpected("text")),
+        }
+    }
+
+    /// Nothing if the field is empty.
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<Option<T>, String> {
+        let text = self.text()?;
+        let parsed = (!text.is_empty()).then(|| text.parse()).transpose();
+        parsed.map_err(|error| self.invalid(error))
+    }
+
+    pub fn invalid(&self, cause: impl Display) -> String {
+        let text = self.text().unwrap_or_default();
+        format!("{self}: {}: {cause}", quoted(&text))
+    }
+
+    fn unexpected(&self, expected: &str) -> String {
+        let found = match self.value {
+            Value::Null => "nothing".into(),
+            Value::Bool(_) | Value::Number(_) => self.value.to_string(),
+            Value::String(text) => quoted(text),
+            Value::Array(_) => "a list".into(),
+            Value::Object(_) => "a mapping".into(),
+        };
+        format!("{self}: expected {expected}, found {found}")
+    }
+}
+
+impl Display for Field<'_> {
+    /// The path, such as `spec.eps[2].containerIP`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parent = self.parent.filter(|parent| parent.parent.is_some());
+        match (parent, self.step) {
+            (_, Step::Root) => f.write_str("the document"),
+            (Some(parent), Step::Key(key)) => write!(f, "{parent}.{key}"),
+            (Some(parent), Step::Index(index)) => write!(f, "{parent}[{index}]"),
+            (None, Step::Key(key)) => f.write_str(key),
+            (None, Step::Index(index)) => write!(f, "[{index}]"),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Manifests: YAML or JSON, one object or many, as separate documents or in a list.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_saphyr::Spanned;
+
+use super::scan::Contents;
+use super::text::MAX_FILE_BYTES;
+use crate::model::ObjectId;
+use crate::source::field::Field;
+use crate::source::{Conversion, KINDS, Kind, bcs, quoted};
+
+/// One document: a single object, or the items of a list, each of which knows where it is.
+enum Document<Item> {
+    Object(Value),
+    List(Vec<Item>),
+}
+
+impl<'de, Item: Deserialize<'de>> Deserialize<'de> for Document<Item> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor(std::marker::PhantomData))
+    }
+}
+
+struct DocumentVisitor<Item>(std::marker::PhantomData<Item>);
+
+impl<'de, Item: Deserialize<'de>> Visitor<'de> for DocumentVisitor<Item> {
+    type Value = Document<Item>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or a list of objects")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Self::Value, E> {
+        Ok(Document::List(Vec::new()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(Document::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut fields, mut items) = (serde_json::Map::new(), None);
+        while let Some(key) = map.next_key::<String>()? {
+            if key == "items" {
+                items = Some(map.next_value::<Option<_>>()?.unwrap_or_default());
+            } else {
+                fields.insert(key, map.next_value()?);
+            }
+        }
+        Ok(items.map_or(Document::Object(fields.into()), Document::List))
+    }
+}
+
+/// Where and why a file stopped making sense.
+struct SyntaxError {
+    line: u64,
+    cause: String,
+}
+
+/// Gathers the objects of one file.
+struct Collector<'a> {
+    file: &'a str,
+    contents: Contents,
+}
+
+impl Collector<'_> {
+    fn collect(
+        file: &str,
+        bytes: &[u8],
+        parse: impl FnOnce(&mut Collector<'_>, &str) -> Result<(), SyntaxError>,
+    ) -> Contents {
+        let mut collector = Collector {
+            file,
+            contents: Contents::default(),
+        };
+        collector.contents.complete = true;
+        let text = str::from_utf8(bytes).map_err(|error| SyntaxError {
+            line: 1 + newlines(&bytes[..error.valid_up_to()]),
+            cause: "not UTF-8; save the file as UTF-8".into(),
+        });
+        match text.and_then(|text| parse(&mut collector, text)) {
+            Ok(()) => collector.contents,
+            Err(SyntaxError { line, cause }) => {
+                Contents::broken(file, format!("{file}:{line}: {cause}"))
+            }
+        }
+    }
+
+    fn add(&mut self, line: u64, value: &Value) {
+        let file = self.file;
+        let (id, mut conversion) = identify(value).unwrap_or_else(|Unknown { cause, ours }| {
+            // It may be one of the objects that we hold from this file, so none of them may go.
+            self.contents.complete &= !ours;
+            (format!("line {line}"), Conversion::rejected(cause))
+        });
+        let id = ObjectId::new(format!("{file}/{id}"));
+        if self.contents.objects.contains_key(&id) {
+            let repeated = "the file has this object twice, and this one is served";
+            conversion.problem.get_or_insert_with(|| repeated.into());
+        }
+        conversion.problem = conversion.problem.map(|p| format!("{file}:{line}: {p}"));
+        self.contents.objects.insert(id, conversion);
+    }
+}
+
+/// A document that is no object that we can name.
+struct Unknown {
+    cause: String,
+    /// It may be a mistyped one of our kinds.
+    ours: bool,
+}
+
+impl From<String> for Unknown {
+    fn from(cause: String) -> Self {
+        Self { cause, ours: true }
+    }
+}
+
+/// The document's `kind/namespace/name`, and its conversion.
+fn identify(value: &Value) -> Result<(String, Conversion), Unknown> {
+    let root = Field::root(value);
+    let (kind, api_version) = (root.get("kind")?.text()?, root.get("apiVersion")?.text()?);
+    let named = |each: &&Kind| each.kind.eq_ignore_ascii_case(&kind);
+    let known = KINDS.into_iter().find(named);
+    let known = known.map(|kind| (kind, (kind.convert)(value)));
+    let Some((known, conversion)) = known.or_else(|| bcs::bare(value)) else {
+        let expected = KINDS.map(|each| each.kind).join(" and ");
+        let group = api_version.split('/').next();
+        return Err(Unknown {
+            cause: format!("the kind is {}; only {expected} are read", quoted(&kind)),
+            ours: kind.is_empty() || KINDS.iter().any(|each| Some(each.group) == group),
+        });
+    };
+
+    let spec = root.get("spec")?;
+    let part = |key| -> Result<String, String> {
+        let outer = root.get("metadata")?.get(key)?.text()?.into_owned();
+        match outer.is_empty() {
+            true => Ok(spec.get("metadata")?.get(key)?.text()?.into_owned()),
+            false => Ok(outer),
+        }
+    };
+    let (namespace, name) = (part("namespace")?, part("name")?);
+    if name.is_empty() {
+        return Err(String::from("metadata.name is missing").into());
+    }
+    Ok((format!("{}/{namespace}/{name}", known.kind), conversion))
+}
+
+fn newlines(bytes: &[u8]) -> u64 {
+    bytes.iter().filter(|&&byte| byte == b'\n').count() as u64
+}
+
+pub fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
+    Collector::collect(file, bytes, |collector, text| {
+        let mut options = serde_saphyr::Options::default();
+        // As names, `no` and `007` mean what they say.
+        options.strict_booleans = true;
+        options.leading_zero_numbers_as_strings = true;
+        options.with_snippet = false;
+        // The file's size bounds these. The limits on depth and on aliases stay as they are.
+        if let Some(budget) = &mut options.budget {
+            budget.max_documents = MAX_FILE_BYTES;
+            budget.max_events = MAX_FILE_BYTES;
+            budget.max_nodes = MAX_FILE_BYTES;
+        }
+        let mut reader = text.as_bytes();
+        for document in serde_saphyr::read_with_options(&mut reader, options) {
+            let document: Spanned<Document<Spanned<Value>>> =
+                document.map_err(|error| SyntaxError {
+                    line: error.location().map_or(1, |at| at.line()),
+                    cause: error.to_string(),
+                })?;
+            match document.value {
+                Document::Object(value) => collector.add(document.referenced.line(), &value),
+                Document::List(items) => {
+                    for item in items {
+                        collector.add(item.referenced.line(), &item.value);
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+pub fn parse_json(file: &str, bytes: &[u8]) -> Contents {
+    Collector::collect(file, bytes, |collector, text| {
+        let syntax = |first_line: u64, error: serde_json::Error| SyntaxError {
+            line: first_line + (error.line() as u64).saturating_sub(1),
+            cause: error.to_string(),
+        };
+        // Raw values borrow from the text and come in order, so lines are counted once.
+        let (mut counted, mut line) = (0, 1);
+        let mut line_of = |value: &RawValue| {
+            let offset = value.get().as_ptr().addr() - text.as_ptr().addr();
+            line += newlines(&text.as_bytes()[counted..offset]);
+            counted = offset;
+            line
+        };
+        for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+            let raw = raw.map_err(|error| syntax(1, error))?;
+            let line = line_of(raw);
+            match serde_json::from_str(raw.get()).map_err(|error| syntax(line, error))? {
+                Document::<&RawValue>::Object(value) => collector.add(line, &value),
+                Document::List(items) => {
+                    for item in items {
+                        let line = line_of(item);
+                        let value = serde_json::from_str(item.get());
+                        collector.add(line, &value.map_err(|error| syntax(line, error))?);
+                    }
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+use super::*;
+use crate::source::parse_file;
+
+const WEB: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "web", "namespace": "shop"}, "spec": {"eps": [{"containerIP": "192.0.2.1"}]}}"#;
+const BAD: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "bad"}, "spec": {"eps": 7}}"#;
+
+fn objects(file: &str, text: impl AsRef<[u8]>) -> Vec<Conversion> {
+    parse_file(file, text).into_values().collect()
+}
+
+fn problems(file: &str, text: impl AsRef<[u8]>) -> Vec<String> {
+    let objects = objects(file, text).into_iter();
+    objects.filter_map(|each| each.problem).collect()
+}
+
+#[test]
+fn every_way_to_write_and_save_an_object_gives_the_same_one() {
+    let expected = objects("a.json", WEB);
+    assert!(matches!(&expected[..], [one] if one.object.is_some() && one.problem.is_none()));
+    let block = "---\n# note\n---\nkind: BcsEndpoint\nmetadata:\n  name: web\n  namespace: shop\n\
+                 spec:\n  eps:\n  - containerIP: 192.0.2.1\n...\n---\n";
+    let utf16 = |unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        let text = format!("\u{feff}{block}");
+        text.encode_utf16().flat_map(unit).collect()
+    };
+    for (file, text) in [
+        ("a.yaml", block.into()),
+        ("a.YML", block.replace('\n', "\r\n").into()),
+        ("a.yaml", format!("\u{feff}{block}").into()),
+        ("a.yaml", utf16(u16::to_le_bytes)),
+        ("a.yaml", utf16(u16::to_be_bytes)),
+        ("a.yaml", format!("items:\n- {WEB}\nkind: List").into()),
+        ("a.json", format!("\u{feff}\t[{WEB}]").into()),
+        (
+            "a.json",
+            format!(r#"{{"items": null}} {{"kind": "List", "items": [{WEB}]}}"#).into(),
+        ),
+    ] {
+        let shown = String::from_utf8_lossy(&text).into_owned();
+        assert_eq!(objects(file, text), expected, "{shown}");
+    }
+}
+
+#[test]
+fn a_bad_object_is_reported_with_its_line_and_harms_no_other() {
+    for (file, text) in [
+        ("a.yaml", format!("{WEB}\n---\n{BAD}")),
+        ("a.yaml", format!("items:\n- {WEB}\n- {BAD}")),
+        ("a.json", format!("{WEB}\n\n{BAD}")),
+        ("a.json", format!("{{\"items\": [\n{WEB},\n{BAD}]}}")),
+    ] {
+        let expected = format!("{file}:3: spec.eps: expected a list, found 7");
+        assert_eq!(problems(file, &text), [expected]);
+        assert!(objects(file, text).iter().any(|each| each.object.is_some()));
+    }
+}
+
+#[test]
+fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
+    let laughs = (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9)));
+    for (contents, expected) in [
+        (
+            parse_yaml("a", format!("{WEB}\n---\na: [}}").as_bytes()),
+            "a:3: ",
+        ),
+        (parse_yaml("a", b"a: 1\nb: caf\xe9"), "a:2: not UTF-8"),
+        (parse_yaml("a", b"just words"), "a:1: "),
+        (parse_yaml("a", "[".repeat(100_000).as_bytes()), "a:1: "),
+        (
+            parse_yaml(
+                "a",
+                format!("l0: &l0 x\n{}", laughs.collect::<String>()).as_bytes(),
+            ),
+            "a:",
+        ),
+        (
+            parse_json("a", format!("{WEB}\n{{\"a\": }}").as_bytes()),
+            "a:2: ",
+        ),
+        (parse_json("a", "[".repeat(100_000).as_bytes()), "a:1: "),
+        (
+            parse_yaml("a", b"kind: BcsService\nspec: {a: 1}"),
+            "a:1: metadata.name is missing",
+        ),
+        (
+            parse_yaml("a", b"apiVersion: bkbcs.tencent.com/v2\nkind: BcsServic"),
+            "a:1: the kind",
+        ),
+    ] {
+        let conversion = contents.objects.values().next().unwrap();
+        assert!(!contents.complete && conversion.object.is_none());
+        let problem = conversion.problem.as_ref().unwrap();
+        assert!(problem.starts_with(expected), "{problem}");
+    }
+}
+
+#[test]
+fn another_kind_is_reported_but_does_not_keep_removed_objects_alive() {
+    let contents = parse_yaml("a", b"apiVersion: v1\nkind: Service\nmetadata: {name: a}");
+    let problem = contents.objects.values().next().unwrap().problem.clone();
+    let expected = r#"a:1: the kind is "Service"; only BcsService and BcsEndpoint are read"#;
+    assert_eq!(
+        (problem.as_deref(), contents.complete),
+        (Some(expected), true)
+    );
+}
+
+#[test]
+fn names_that_yaml_could_take_for_other_things_are_read_as_written() {
+    for name in ["no", "y", "007", "10002", "1e3", "1_000", "true"] {
+        let text = format!("kind: endpoint\nmetadata: {{name: {name}}}");
+        let conversion = objects("a.yaml", text).remove(0);
+        match conversion.object {
+            Some(object) => assert_eq!(object.claim().unwrap().name.as_str(), name),
+            None => assert!(conversion.problem.unwrap().contains("expected text")),
+        }
+    }
+}

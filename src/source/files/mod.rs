@@ -1,0 +1,251 @@
+//! The zones folder: manifests and master files, read again when they change.
+//!
+//! It is polled. Unlike notifications, that also sees a swapped symlink at any level, a replaced
+//! folder and a network file system.
+
+mod manifest;
+mod scan;
+mod text;
+mod zonefile;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, sleep};
+
+use super::publisher::Wanted;
+use super::{Problem, Publisher, SinkError, Source};
+use crate::model::{Object, ObjectId, SourceId};
+use scan::{Contents, Scan};
+
+const POLL: Duration = Duration::from_millis(200);
+/// Changed files are read once the folder has been still for a poll, so that none is caught half
+/// written; but a file that never stops changing delays the others no longer than this.
+const MAX_SETTLE: Duration = Duration::from_secs(3);
+/// How often a file that could not be read is tried again, and the log told that all is current.
+const RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the zones folder {path:?}: {cause}; --zones needs a readable directory")]
+pub struct FolderError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+pub struct Folder {
+    path: PathBuf,
+}
+
+/// The file that an object came from: its id is the file's name, or that, a slash and more.
+fn file_of(id: &ObjectId) -> &str {
+    id.as_str().split('/').next().unwrap_or_default()
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, FolderError> {
+        let folder = Self { path: path.into() };
+        std::fs::read_dir(path).map_err(|cause| folder.error(cause))?;
+        Ok(folder)
+    }
+
+    fn error(&self, cause: io::Error) -> FolderError {
+        let path = self.path.clone();
+        FolderError { path, cause }
+    }
+
+    /// Reads every file once. Returns how many objects are usable, and what is wrong.
+    pub fn check(&self) -> Result<(usize, Vec<Problem>), FolderError> {
+        let scan = Scan::new(&self.path, &BTreeSet::new()).map_err(|cause| self.error(cause))?;
+        let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
+        for file in scan.files() {
+            for (id, conversion) in scan::read(&self.path, file).objects {
+                problems.extend(conversion.problem.map(|cause| Problem {
+                    object: id.clone(),
+                    cause,
+                }));
+                usable.extend(conversion.object.map(|object| (id, object)));
+            }
+        }
+        problems.extend(rival_zones(usable.iter().map(|(id, o)| (id, &**o))));
+        Ok((usable.len(), problems))
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, FolderError> {
+        let path = self.path.clone();
+        let done = tokio::task::spawn_blocking(move || work(&path)).await;
+        let done = done.unwrap_or_else(|panic| Err(panic.into()));
+        done.map_err(|cause| self.error(cause))
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for Folder {
+    fn id(&self) -> SourceId {
+        SourceId::local("zones")
+    }
+
+    async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
+        let mut follower = Follower {
+            folder: self,
+            publisher,
+            loaded: None,
+            previous: None,
+            includes: BTreeMap::new(),
+            unread: BTreeSet::new(),
+            settled_at: Instant::now(),
+            loaded_at: Instant::now(),
+        };
+        loop {
+            let scan_took = match follower.poll().await? {
+                Ok(took) => {
+                    publisher.report.recovered();
+                    took
+                }
+                Err(error) => {
+                    publisher.report.failed(&error);
+                    Duration::ZERO
+                }
+            };
+            // However large the folder, looking at it takes at most 2% of the time.
+            sleep((scan_took * 49).clamp(POLL, RETRY)).await;
+        }
+    }
+}
+
+struct Follower<'a> {
+    folder: &'a Folder,
+    publisher: &'a Publisher<'a>,
+    /// The folder as it was when the records were last made equal to it, and at the last poll.
+    loaded: Option<Scan>,
+    previous: Option<Scan>,
+    /// The files that each master file includes.
+    includes: BTreeMap<String, Vec<PathBuf>>,
+    /// Files that the system would not let us read.
+    unread: BTreeSet<String>,
+    settled_at: Instant,
+    loaded_at: Instant,
+}
+
+impl Follower<'_> {
+    /// Returns how long it took to look at the folder.
+    async fn poll(&mut self) -> Result<Result<Duration, FolderError>, SinkError> {
+        let included = self.includes.values().flatten().cloned().collect();
+        let scan = self.folder.blocking(move |path| {
+            let started = std::time::Instant::now();
+            Ok((Scan::new(path, &included)?, started.elapsed()))
+        });
+        let (scan, took) = match scan.await {
+            Ok(done) => done,
+            Err(error) => return Ok(Err(error)),
+        };
+        let still = self.previous.as_ref().is_none_or(|last| *last == scan);
+        self.previous = Some(scan.clone());
+        if !still && self.settled_at.elapsed() < MAX_SETTLE {
+            return Ok(Ok(took));
+        }
+        self.settled_at = Instant::now();
+        if self.loaded.as_ref() == Some(&scan) && self.loaded_at.elapsed() < RETRY {
+            return Ok(Ok(took));
+        }
+
+        let changed = |file: &&str| {
+            let includes = self.includes.get(*file).map_or(&[][..], Vec::as_slice);
+            let same = |loaded: &Scan| loaded.agrees_on(&scan, file, includes);
+            self.unread.contains(*file) || !self.loaded.as_ref().is_some_and(same)
+        };
+        let changed: Vec<String> = scan.files().filter(changed).map(Into::into).collect();
+        let read = self.folder.blocking(move |path| {
+            let read = |file: String| (file.clone(), scan::read(path, &file));
+            Ok(changed.into_iter().map(read).collect())
+        });
+        match read.await {
+            Ok(read) => self.load(scan, read).await.map(|()| Ok(took)),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    async fn load(
+        &mut self,
+        scan: Scan,
+        read: BTreeMap<String, Contents>,
+    ) -> Result<(), SinkError> {
+        let report = self.publisher.report;
+        // An object stays if its file is unchanged, still has it, or could not be read whole.
+        let stays = |id: &ObjectId, trust_partial: bool| match read.get(file_of(id)) {
+            Some(file) => file.objects.contains_key(id) || (trust_partial && !file.complete),
+            None => scan.has(file_of(id)),
+        };
+        let mut held = self.publisher.held();
+        let gone = held.keys().filter(|id| !stays(id, true));
+        let mut wanted: Wanted = gone.map(|id| (id.clone(), None)).collect();
+        let mut problems = Vec::new();
+        for (id, conversion) in read.values().flat_map(|file| &file.objects) {
+            problems.push((id, conversion.problem.as_deref()));
+            if let Some(object) = &conversion.object {
+                wanted.insert(id.clone(), Some(object.clone()));
+            }
+        }
+
+        held.retain(|id, _| !wanted.contains_key(id));
+        held.extend(
+            wanted
+                .iter()
+                .filter_map(|(id, o)| Some((id.clone(), o.clone()?))),
+        );
+        let rivals = rival_zones(held.iter().map(|(id, object)| (id, &**object)));
+        report.retain_problems(|id| match id.as_str().ends_with(RIVAL_SUFFIX) {
+            true => rivals.iter().any(|rival| rival.object == *id),
+            false => stays(id, false),
+        });
+        problems.extend(rivals.iter().map(|p| (&p.object, Some(p.cause.as_str()))));
+        for (id, cause) in problems {
+            report.set_problem(id, cause);
+        }
+
+        self.includes.retain(|file, _| scan.has(file));
+        self.unread.clear();
+        for (file, contents) in read {
+            self.unread.extend(contents.retry.then(|| file.clone()));
+            self.includes.insert(file, contents.includes);
+        }
+        let changes = self.publisher.publish(wanted, SystemTime::now().into());
+        let changes = changes.await?.len();
+        if changes > 0 || self.loaded.is_none() {
+            tracing::info!(source = %report.source, objects = held.len(), changes, "loaded");
+        }
+        (self.loaded, self.loaded_at) = (Some(scan), Instant::now());
+        Ok(())
+    }
+}
+
+/// The objects of a file with this name and text.
+#[cfg(test)]
+pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<ObjectId, super::Conversion> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(file), text).unwrap();
+    scan::read(folder.path(), file).objects
+}
+
+const RIVAL_SUFFIX: &str = "/$ORIGIN";
+
+/// A problem for each master file whose zone an earlier file, in the order of ids, also has.
+fn rival_zones<'a>(objects: impl Iterator<Item = (&'a ObjectId, &'a Object)>) -> Vec<Problem> {
+    let mut served = BTreeMap::new();
+    let rival = |(id, object): (&'a ObjectId, &'a Object)| {
+        let Object::Zone(zone) = object else {
+            return None;
+        };
+        let (origin, first) = (&zone.origin, *served.entry(&zone.origin).or_insert(id));
+        (first != id).then(|| Problem {
+            object: ObjectId::new(format!("{id}{RIVAL_SUFFIX}")),
+            cause: format!("{id}: {first} also has the zone {origin} and is served instead"),
+        })
+    };
+    objects.filter_map(rival).collect()
+}

@@ -1,0 +1,81 @@
+//! Splits a master file into entries and their words (RFC 1035, section 5.1).
+
+use std::fmt::Write;
+
+/// A directive or a record, which parentheses may spread over several lines.
+#[derive(Debug, Default)]
+pub struct Entry {
+    pub line: usize,
+    /// It starts with a space, so its owner is the previous record's.
+    pub indented: bool,
+    /// Quotes and escapes are kept, and bytes outside printable ASCII are escaped.
+    pub words: Vec<String>,
+}
+
+/// The line, and what is wrong there.
+pub type LexError = (usize, &'static str);
+
+pub fn entries(text: &[u8]) -> impl Iterator<Item = Result<Entry, LexError>> {
+    let mut lines = text.split(|&byte| byte == b'\n').zip(1..);
+    std::iter::from_fn(move || {
+        let (mut entry, mut open) = (Entry::default(), 0);
+        for (text, line) in lines.by_ref() {
+            if open == 0 {
+                entry.line = line;
+                entry.indented = matches!(text.first(), Some(b' ' | b'\t'));
+            }
+            let text = text.strip_suffix(b"\r").unwrap_or(text);
+            if let Err(cause) = split_line(text, &mut entry.words, &mut open) {
+                return Some(Err((line, cause)));
+            }
+            if open == 0 && !entry.words.is_empty() {
+                return Some(Ok(entry));
+            }
+        }
+        (open > 0).then_some(Err((entry.line, "a parenthesis is never closed")))
+    })
+}
+
+fn split_line(line: &[u8], words: &mut Vec<String>, open: &mut usize) -> Result<(), &'static str> {
+    let (mut word, mut quoted) = (String::new(), false);
+    let mut finish =
+        |word: &mut String| words.extend((!word.is_empty()).then(|| word.split_off(0)));
+    let mut bytes = line.iter().copied();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => match bytes.next().ok_or("a line ends with a backslash")? {
+                next if next.is_ascii_graphic() => word.extend(['\\', next.into()]),
+                next => escape(&mut word, next),
+            },
+            b'"' => {
+                word.push('"');
+                quoted = !quoted;
+                if !quoted {
+                    finish(&mut word);
+                }
+            }
+            b'\r' => return Err("a line ends with a carriage return alone; save with LF or CRLF"),
+            b';' if !quoted => break,
+            b' ' | b'\t' | b'(' | b')' if !quoted => {
+                finish(&mut word);
+                *open += usize::from(byte == b'(');
+                let closed = open.checked_sub(usize::from(byte == b')'));
+                *open = closed.ok_or("a parenthesis is closed that was not opened")?;
+            }
+            b' '..=b'~' => word.push(byte.into()),
+            // In a name this is a no-break space or a curly quote far more often than meant.
+            _ if !quoted => return Err("a character outside ASCII must be quoted or escaped"),
+            _ => escape(&mut word, byte),
+        }
+    }
+    finish(&mut word);
+    match quoted {
+        true => Err("a quote is never closed"),
+        false => Ok(()),
+    }
+}
+
+fn escape(word: &mut String, byte: u8) {
+    // Writing to a string cannot fail.
+    let _ = write!(word, "\\{byte:03}");
+}

@@ -1,0 +1,68 @@
+//! Turns informer events and files into changes.
+
+mod api;
+mod bcs;
+mod field;
+mod files;
+mod publisher;
+mod report;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+pub use api::{ApiAccess, Informer, Kind, connect, crds};
+pub use files::Folder;
+#[cfg(test)]
+pub use files::parse as parse_file;
+pub use publisher::{Publisher, Sink, SinkError};
+pub use report::{Problem, Report};
+
+use crate::model::{Object, SourceId};
+
+/// Every kind that is watched in an API server and read from manifests.
+pub const KINDS: [&Kind; 2] = [&bcs::SERVICE, &bcs::ENDPOINT];
+
+/// Something that keeps a set of objects current.
+#[async_trait::async_trait]
+pub trait Source: Send + Sync {
+    fn id(&self) -> SourceId;
+
+    /// Publishes the difference between the source and the records, and then each change. It
+    /// outlasts its own failures, and ends only when the records can no longer be written.
+    async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError>;
+}
+
+/// What became of one object or file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Conversion {
+    /// Nothing if no part is usable; the last good version then stays.
+    pub object: Option<Arc<Object>>,
+    pub problem: Option<String>,
+}
+
+impl Conversion {
+    /// An object that is served without the parts that `flaws` describe.
+    fn usable(object: Object, flaws: &[String]) -> Self {
+        let problem = flaws.first().map(|first| match flaws.len() {
+            1 => format!("{first}; the rest is served"),
+            count => format!("{first} (and {} more); the rest is served", count - 1),
+        });
+        let object = Some(Arc::new(object));
+        Self { object, problem }
+    }
+
+    fn rejected(cause: impl Into<String>) -> Self {
+        Self {
+            object: None,
+            problem: Some(cause.into()),
+        }
+    }
+}
+
+/// Someone's text, quoted and of bounded length, for a message.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,81 @@
+//! Commits what differs between a source and the records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Report;
+use crate::model::{Batch, Change, Object, ObjectId, Operation, Records, Timestamp};
+
+/// While nothing changes, the log says at most this often that a source is still current.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// Where changes go.
+#[async_trait::async_trait]
+pub trait Sink: Send + Sync {
+    /// The records with every committed batch applied.
+    fn records(&self) -> Records;
+    async fn commit(&self, batch: Batch) -> Result<(), SinkError>;
+}
+
+/// The sink takes no more batches. A source must start again from its list.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SinkError(pub Box<dyn std::error::Error + Send + Sync>);
+
+/// What objects should be; nothing for those that should not exist. Others are left alone.
+pub type Wanted = BTreeMap<ObjectId, Option<Arc<Object>>>;
+
+/// One source's access to the sink.
+pub struct Publisher<'a> {
+    pub report: &'a Report,
+    pub sink: &'a dyn Sink,
+}
+
+impl Publisher<'_> {
+    /// Every object of the source that is held now.
+    pub(super) fn held(&self) -> BTreeMap<ObjectId, Arc<Object>> {
+        let records = self.sink.records();
+        let objects = records.objects(&self.report.source);
+        objects.map(|(id, o)| (id.clone(), o.clone())).collect()
+    }
+
+    /// Commits the objects that differ, records that the source was then complete as of
+    /// `synced_at`, and returns what was done.
+    pub(super) async fn publish(
+        &self,
+        wanted: Wanted,
+        synced_at: Timestamp,
+    ) -> Result<Vec<Operation>, SinkError> {
+        let source = &self.report.source;
+        let records = self.sink.records();
+        let mut changes = Vec::new();
+        for (id, object) in wanted {
+            changes.push(match (records.get(source, &id), object) {
+                (None, Some(new)) => (Operation::Add, Change::Put(id, new)),
+                (Some(old), Some(new)) if *old != new => (Operation::Update, Change::Put(id, new)),
+                (Some(_), None) => (Operation::Delete, Change::Delete(id)),
+                _ => continue,
+            });
+        }
+        let recent = |last: Timestamp| synced_at.since(last).max(last.since(synced_at)) < HEARTBEAT;
+        if changes.is_empty() && records.synced_at(source).is_some_and(recent) {
+            return Ok(Vec::new());
+        }
+        drop(records);
+
+        // Deletes go last, so that a service whose object was replaced is never without one.
+        changes.sort_by_key(|(operation, _)| *operation == Operation::Delete);
+        let (operations, changes): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
+        let mut pending = operations.iter();
+        for batch in Batch::pack(source, changes, Some(synced_at)) {
+            let (count, started) = (batch.changes.len(), Instant::now());
+            self.sink.commit(batch).await?;
+            let latency = started.elapsed();
+            for &operation in pending.by_ref().take(count) {
+                self.report.metrics.committed(operation, latency);
+            }
+        }
+        Ok(operations)
+    }
+}

@@ -1,0 +1,110 @@
+//! What is wrong with a source and its objects. Each thing is logged once, when it first appears.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+
+use crate::metrics::SourceMetrics;
+use crate::model::{ObjectId, SourceId};
+
+pub struct Report {
+    pub source: SourceId,
+    pub(super) metrics: SourceMetrics,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    error: Option<String>,
+    absent: bool,
+    problems: BTreeMap<ObjectId, String>,
+}
+
+/// An object or file that cannot be used, wholly or in part.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub object: ObjectId,
+    pub cause: String,
+}
+
+impl Report {
+    pub fn new(source: SourceId, metrics: SourceMetrics) -> Self {
+        Self {
+            source,
+            metrics,
+            state: Mutex::default(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Why the source cannot be read now, if it cannot.
+    pub fn error(&self) -> Option<String> {
+        self.state().error.clone()
+    }
+
+    /// Whether the API server lacks this kind.
+    pub fn is_absent(&self) -> bool {
+        self.state().absent
+    }
+
+    pub fn problems(&self, limit: usize) -> Vec<Problem> {
+        let problem = |(object, cause): (&ObjectId, &String)| Problem {
+            object: object.clone(),
+            cause: cause.clone(),
+        };
+        let state = self.state();
+        state.problems.iter().take(limit).map(problem).collect()
+    }
+
+    pub(super) fn failed(&self, error: &dyn std::error::Error) {
+        self.metrics.failures.inc();
+        let error = error.to_string();
+        if self.state().error.replace(error.clone()).as_ref() != Some(&error) {
+            tracing::error!(source = %self.source, error, "cannot follow the source; retrying");
+        }
+    }
+
+    pub(super) fn recovered(&self) {
+        if self.state().error.take().is_some() {
+            tracing::info!(source = %self.source, "following the source again");
+        }
+    }
+
+    pub(super) fn set_absent(&self, absent: bool) {
+        let source = &self.source;
+        let before = std::mem::replace(&mut self.state().absent, absent);
+        match (before, absent) {
+            (false, true) => tracing::warn!(
+                %source,
+                "the API server lacks this kind, so it is skipped until it appears; \
+                 `bcsdns crds | kubectl apply -f -` adds it"
+            ),
+            (true, false) => tracing::info!(%source, "the kind has appeared"),
+            _ => {}
+        }
+    }
+
+    pub(super) fn set_problem(&self, id: &ObjectId, cause: Option<&str>) {
+        let mut state = self.state();
+        match cause {
+            None => drop(state.problems.remove(id)),
+            Some(cause) if state.problems.get(id).is_some_and(|known| known == cause) => {}
+            Some(cause) => {
+                tracing::warn!(source = %self.source, object = id.as_str(), cause, "rejected");
+                self.metrics.rejections.inc();
+                state.problems.insert(id.clone(), cause.to_owned());
+            }
+        }
+        self.metrics.problems.set(state.problems.len() as i64);
+    }
+
+    pub(super) fn retain_problems(&self, mut keep: impl FnMut(&ObjectId) -> bool) {
+        let mut state = self.state();
+        state.problems.retain(|id, _| keep(id));
+        self.metrics.problems.set(state.problems.len() as i64);
+    }
+}

@@ -1,0 +1,62 @@
+//! What queries read: services in a moka cache keyed `namespace/name`, their indexes, and zones.
+//!
+//! One [`Writer`] changes the store; any number of [`Reader`]s use it without waiting. A reader
+//! notes what it looked at, so that a reply built from it can later be checked for freshness.
+
+mod feed;
+mod reader;
+mod service;
+mod stamps;
+mod view;
+mod writer;
+mod zone;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+pub use feed::Event;
+pub use reader::{Reader, Snapshot};
+pub use service::Service;
+pub use stamps::Basis;
+pub use writer::Writer;
+pub use zone::ZoneIndex;
+
+use crate::model::{ServiceKey, SourceId};
+
+/// The sources that must have synced once before a name can be denied.
+#[derive(Debug, Clone, Default)]
+pub struct Expected {
+    /// Sources that can hold services.
+    pub services: Vec<SourceId>,
+    /// Sources that can hold zones.
+    pub zones: Vec<SourceId>,
+}
+
+pub struct Store {
+    /// No capacity and no expiry: only the writer removes an entry.
+    services: moka::sync::Cache<ServiceKey, Arc<Service>, foldhash::fast::RandomState>,
+    view: ArcSwap<view::View>,
+    stamps: stamps::Stamps,
+}
+
+impl Store {
+    /// An empty store and its only writer.
+    pub fn new(expected: Expected) -> (Arc<Self>, Writer) {
+        let store = Arc::new(Self {
+            services: moka::sync::Cache::builder().build_with_hasher(Default::default()),
+            view: ArcSwap::default(),
+            stamps: stamps::Stamps::new(),
+        });
+        let writer = Writer::new(Arc::clone(&store), expected);
+        (store, writer)
+    }
+
+    /// The store as of now, for one query or one batch of them. Take it after they have arrived.
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        Snapshot::new(self)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,95 @@
+//! Tells in a few memory reads whether anything that a reply was built from has changed since.
+//!
+//! Everything that can be read, present or absent, hashes to a slot, and a slot holds the revision
+//! of its last change. The writer stamps a slot *before* it changes what is behind it. Two topics
+//! in one slot cost a needless rebuild, never a stale reply.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smallvec::SmallVec;
+
+use crate::model::{Cluster, NameRef, ServiceKeyRef};
+
+/// Counts writes to one store. It starts afresh with each process.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Revision(u64);
+
+impl Revision {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Something that a reply can depend on.
+#[derive(Hash)]
+pub(super) enum Topic<'a> {
+    /// Which zones exist and which sources have synced. Every reply depends on it.
+    Layout,
+    AllServices,
+    Service(ServiceKeyRef<'a>),
+    Namespace(&'a Cluster, &'a [u8]),
+    Address(IpAddr),
+    Zone(NameRef<'a>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Slot(u32);
+
+/// Addresses come and go far faster than names, so they get slots of their own and leave most of
+/// the names' slots untouched: see [`Stamps::never_written`].
+const FIXED_SLOTS: u32 = 2;
+const ADDRESS_SLOTS: u32 = 1 << 14;
+const NAME_SLOTS: u32 = 1 << 18;
+
+pub(super) struct Stamps {
+    slots: Box<[AtomicU64]>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl Stamps {
+    pub fn new() -> Self {
+        let slots = 0..FIXED_SLOTS + ADDRESS_SLOTS + NAME_SLOTS;
+        Self {
+            slots: slots.map(|_| AtomicU64::new(0)).collect(),
+            hasher: Default::default(),
+        }
+    }
+
+    pub fn slot(&self, topic: Topic<'_>) -> Slot {
+        let hash = |topic: Topic<'_>| self.hasher.hash_one(topic) as u32;
+        Slot(match topic {
+            Topic::Layout => 0,
+            Topic::AllServices => 1,
+            Topic::Address(_) => FIXED_SLOTS + hash(topic) % ADDRESS_SLOTS,
+            _ => FIXED_SLOTS + ADDRESS_SLOTS + hash(topic) % NAME_SLOTS,
+        })
+    }
+
+    pub fn stamp(&self, topic: Topic<'_>, revision: Revision) {
+        self.slots[self.slot(topic).0 as usize].store(revision.0, Ordering::SeqCst);
+    }
+
+    fn read(&self, slot: Slot) -> Revision {
+        Revision(self.slots[slot.0 as usize].load(Ordering::SeqCst))
+    }
+
+    /// If so, nothing has ever existed under the slot. That denies most unknown names without
+    /// asking moka, whose reads write to memory that all threads share.
+    pub fn never_written(&self, slot: Slot) -> bool {
+        self.read(slot) == Revision::default()
+    }
+
+    pub fn holds(&self, basis: &Basis) -> bool {
+        let unchanged = |slot| self.read(slot) <= basis.revision;
+        unchanged(self.slot(Topic::Layout)) && basis.slots.iter().copied().all(unchanged)
+    }
+}
+
+/// What a reply was built from.
+#[derive(Debug, Clone)]
+pub struct Basis {
+    pub(super) revision: Revision,
+    pub(super) slots: SmallVec<[Slot; 4]>,
+}
