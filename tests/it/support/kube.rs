@@ -1,0 +1,208 @@
+//! A real kube-apiserver and etcd, and kubectl.
+
+use std::fs;
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use tempfile::TempDir;
+
+use super::eventually;
+use super::process::{Process, bcsdns, command};
+
+/// What bcsdns needs, and no more.
+pub const RBAC: &str = "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: bcsdns}
+rules:
+- {apiGroups: [bkbcs.tencent.com], resources: [bcsservices, bcsendpoints], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: bcsdns}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bcsdns}
+subjects: [{kind: User, name: bcsdns}]
+";
+
+/// A loopback address that no other test uses, so its ports stay free while a server is stopped.
+pub fn own_address() -> IpAddr {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    Ipv4Addr::new(127, high.max(1), low, NEXT.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+pub struct Cluster {
+    api_server: Option<Process>,
+    _etcd: Process,
+    address: IpAddr,
+    directory: TempDir,
+    /// For the user `bcsdns`.
+    pub kubeconfig: String,
+}
+
+const ETCD_PORT: u16 = 23790;
+const API_PORT: u16 = 26443;
+
+impl Cluster {
+    /// With the namespaces `shop` and `games`, but no CRDs and no rights for bcsdns.
+    pub fn bare() -> Self {
+        let (directory, address) = (tempfile::tempdir().unwrap(), own_address());
+        let tokens = "admin,admin,1,system:masters\nbcsdns,bcsdns,2\n";
+        fs::write(directory.path().join("tokens"), tokens).unwrap();
+        let mut key = command("openssl");
+        key.current_dir(&directory).args(["genrsa", "-out", "key"]);
+        assert!(key.output().expect("openssl").status.success());
+
+        let url = |port: u16| format!("http://{address}:{port}");
+        let etcd = Process::spawn(command("etcd").current_dir(&directory).args([
+            format!("--listen-client-urls={}", url(ETCD_PORT)),
+            format!("--advertise-client-urls={}", url(ETCD_PORT)),
+            format!("--listen-peer-urls={}", url(ETCD_PORT + 1)),
+            "--unsafe-no-fsync".into(),
+        ]));
+        let mut cluster = Self {
+            api_server: None,
+            _etcd: etcd,
+            address,
+            directory,
+            kubeconfig: String::new(),
+        };
+        cluster.kubeconfig = cluster.kubeconfig_for("bcsdns", &cluster.url(API_PORT));
+        cluster.start();
+        for namespace in ["shop", "games"] {
+            cluster.kubectl(&["create", "namespace", namespace], "");
+        }
+        cluster
+    }
+
+    /// Set up as the manual says.
+    pub fn with_crds() -> Self {
+        let cluster = Self::bare();
+        cluster.apply(RBAC);
+        cluster.install_crds();
+        cluster
+    }
+
+    fn url(&self, port: u16) -> String {
+        format!("https://{}:{port}", self.address)
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        self.directory.path().join(file)
+    }
+
+    /// Writes a kubeconfig and returns its path.
+    pub fn kubeconfig_for(&self, user: &str, url: &str) -> String {
+        let authority = match url.starts_with("https") {
+            true => "certificate-authority: certs/apiserver.crt",
+            false => "",
+        };
+        let text = format!(
+            "apiVersion: v1\nkind: Config\ncurrent-context: c\n\
+             contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             clusters: [{{name: c, cluster: {{server: '{url}', {authority}}}}}]\n\
+             users: [{{name: u, user: {{token: {user}}}}}]\n"
+        );
+        let path = self.path(&format!("{user}-{}", url.rsplit(':').next().unwrap()));
+        fs::write(&path, text).unwrap();
+        path.to_str().unwrap().into()
+    }
+
+    pub fn start(&mut self) {
+        self.start_on(API_PORT);
+    }
+
+    /// Where bcsdns does not look for it.
+    pub fn start_elsewhere(&mut self) {
+        self.start_on(API_PORT + 1);
+    }
+
+    fn start_on(&mut self, port: u16) {
+        self.stop();
+        let address = self.address;
+        let flags = format!(
+            "--etcd-servers=http://{address}:{ETCD_PORT} --bind-address={address} \
+             --advertise-address={address} --secure-port={port} --endpoint-reconciler-type=none \
+             --cert-dir=certs --token-auth-file=tokens --authorization-mode=RBAC \
+             --service-account-key-file=key --service-account-signing-key-file=key \
+             --service-account-issuer=https://localhost --service-cluster-ip-range=10.96.0.0/16"
+        );
+        let mut server = command("kube-apiserver");
+        server.current_dir(&self.directory).args(flags.split(' '));
+        let mut server = Process::spawn(&mut server);
+        let admin = self.kubeconfig_for("admin", &self.url(port));
+        fs::rename(admin, self.path("admin")).unwrap();
+        eventually(|| {
+            assert_eq!(server.exited(), None, "kube-apiserver did not start");
+            self.try_kubectl(&["get", "--raw", "/readyz"], "")
+        });
+        self.api_server = Some(server);
+    }
+
+    pub fn stop(&mut self) {
+        self.api_server = None;
+    }
+
+    fn kubectl_command(&self) -> Command {
+        let mut kubectl = command("kubectl");
+        kubectl.current_dir(&self.directory);
+        kubectl.args(["--kubeconfig=admin", "--cache-dir=cache"]);
+        kubectl
+    }
+
+    fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        let mut kubectl = self.kubectl_command();
+        kubectl.args(arguments).stdin(Stdio::piped());
+        kubectl.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = kubectl.spawn().expect("kubectl");
+        // If kubectl has already failed, its output says why.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        let output = child.wait_with_output().unwrap();
+        match output.status.success() {
+            true => Ok(String::from_utf8(output.stdout).unwrap()),
+            false => Err(String::from_utf8(output.stderr).unwrap()),
+        }
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> String {
+        self.try_kubectl(arguments, input).unwrap()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) {
+        self.kubectl(&["apply", "-f", "-"], manifest);
+    }
+
+    pub fn delete_endpoint(&self, name: &str) {
+        self.kubectl(&["-n", "shop", "delete", "bcsendpoint", name], "");
+    }
+
+    pub fn crds() -> String {
+        String::from_utf8(bcsdns().arg("crds").output().unwrap().stdout).unwrap()
+    }
+
+    pub fn install_crds(&self) {
+        self.apply_crds(&Self::crds());
+    }
+
+    pub fn apply_crds(&self, crds: &str) {
+        self.apply(crds);
+        eventually(|| self.try_kubectl(&["get", "bcsservices,bcsendpoints"], ""));
+    }
+
+    /// The API server over plain HTTP, so that a relay can tell watches from lists.
+    pub fn plain_proxy(&self) -> (Process, SocketAddr) {
+        let mut kubectl = self.kubectl_command();
+        let proxy = Process::spawn(kubectl.args(["proxy", "--port=0"]));
+        let address = eventually(|| {
+            let output = proxy.output();
+            let address = output.trim().rsplit(' ').next().unwrap_or_default();
+            address.parse().map_err(|_| output.clone())
+        });
+        (proxy, address)
+    }
+}

@@ -1,0 +1,54 @@
+//! Starts real processes and talks to them. Everything stays on loopback.
+
+pub mod cases;
+pub mod dns;
+pub mod kube;
+pub mod process;
+pub mod relay;
+pub mod server;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(10);
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The first success of `attempt`.
+#[track_caller]
+pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting: {last:?}"),
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T: Debug + PartialEq<U>, U: Debug>(expected: U, mut read: impl FnMut() -> T) {
+    eventually(|| match read() {
+        seen if seen == expected => Ok(()),
+        seen => Err(format!("expected {expected:?}, saw {seen:?}")),
+    });
+}
+
+/// A BcsEndpoint manifest for `name` in the namespace `shop`.
+pub fn endpoint(name: &str, addresses: &[&str]) -> String {
+    let eps = addresses.iter();
+    let eps = eps.map(|address| serde_json::json!({"containerIP": address}));
+    let object = serde_json::json!({
+        "apiVersion": "bkbcs.tencent.com/v2",
+        "kind": "BcsEndpoint",
+        "metadata": {"name": name, "namespace": "shop"},
+        "spec": {"eps": eps.collect::<Vec<_>>()},
+    });
+    format!("{object}\n")
+}

@@ -1,0 +1,74 @@
+//! A child process that ends with the test, and whose output is shown if the test fails.
+
+use std::fs;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+use super::eventually;
+
+pub struct Process {
+    child: Child,
+    output: NamedTempFile,
+}
+
+/// A command that inherits no setting of bcsdns and no proxy.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        if upper.starts_with("BCSDNS_") || upper.starts_with("KUBE") || upper.ends_with("_PROXY") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn bcsdns() -> Command {
+    command(env!("CARGO_BIN_EXE_bcsdns"))
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let file = || output.as_file().try_clone().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file()).stderr(file());
+        let child = child.spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        Self { child, output }
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+    }
+
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually(|| self.exited().ok_or("still running"))
+    }
+}
+
+impl Drop for Process {
+    /// SIGKILL.
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let output = self.output();
+            let lines: Vec<_> = output.lines().collect();
+            eprintln!(
+                "---\n{}",
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A running bcsdns.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::dns::{self, Transport};
+use super::process::{Process, bcsdns};
+use super::{PATIENCE, eventually, wait_for};
+
+/// A working directory, with an empty folder `zones`. The data directory goes there too.
+pub struct Home(TempDir);
+
+impl Home {
+    pub fn new() -> Self {
+        let home = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir(home.path().join("zones")).unwrap();
+        home
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Replaces a file in one step.
+    pub fn write(&self, file: &str, text: impl AsRef<[u8]>) {
+        let new = self.path().join("new");
+        std::fs::write(&new, text).unwrap();
+        std::fs::rename(new, self.path().join(file)).unwrap();
+    }
+
+    /// `bcsdns serve` on free ports, unless `flags` choose others.
+    pub fn command(&self, flags: &[&str]) -> Command {
+        let mut command = bcsdns();
+        command.current_dir(self.path()).arg("serve").args(flags);
+        command.env("BCSDNS_LISTEN", "127.0.0.1:0");
+        command.env("BCSDNS_HTTP", "127.0.0.1:0");
+        command.env("BCSDNS_LOG_FORMAT", "json");
+        command
+    }
+
+    /// Returns once the ports are open, ready or not.
+    pub fn start(&self, flags: &[&str]) -> Server {
+        Server::spawn(&mut self.command(flags))
+    }
+
+    /// Ready, and serving the folder `zones`.
+    pub fn serve_zones(&self, flags: &[&str]) -> Server {
+        self.start(&[&["--zones", "zones"], flags].concat()).ready()
+    }
+}
+
+pub struct Server {
+    pub process: Process,
+    pub dns: Vec<SocketAddr>,
+    pub http: SocketAddr,
+}
+
+fn log_of(process: &Process) -> impl Iterator<Item = Value> + use<> {
+    let output = process.output();
+    let lines = output.lines().filter_map(|line| line.parse().ok());
+    lines.collect::<Vec<_>>().into_iter()
+}
+
+impl Server {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut process = Process::spawn(command);
+        let line = eventually(|| {
+            assert_eq!(process.exited(), None, "bcsdns did not start");
+            let found = log_of(&process).find(|line| line["message"] == "listening");
+            found.ok_or("not listening")
+        });
+        let dns = line["dns"].as_str().unwrap().split(',');
+        Self {
+            dns: dns.map(|address| address.parse().unwrap()).collect(),
+            http: line["http"].as_str().unwrap().parse().unwrap(),
+            process,
+        }
+    }
+
+    pub fn ready(self) -> Self {
+        wait_for(200, || self.get("/ready").0);
+        self
+    }
+
+    /// The log lines that have `text` in them.
+    pub fn logged(&self, text: &str) -> Vec<Value> {
+        let lines = log_of(&self.process);
+        lines.filter(|l| l.to_string().contains(text)).collect()
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.http).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let request = format!("{method} {path} HTTP/1.0\r\n\r\n");
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head[9..12].parse().unwrap(), body.into())
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.request("GET", path)
+    }
+
+    pub fn status(&self) -> Value {
+        self.get("/v1/status").1.parse().unwrap()
+    }
+
+    /// One source's part of the status.
+    pub fn source(&self, name: &str) -> Value {
+        let status = self.status();
+        let mut sources = status["sources"].as_array().unwrap().iter();
+        let found = sources.find(|source| source["name"] == name);
+        found.cloned().unwrap_or_default()
+    }
+
+    /// The sum of the series called `name` that have all of `labels`, such as `type="A"`.
+    #[track_caller]
+    pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let text = self.get("/metrics").1;
+        let values: Vec<f64> = (text.lines())
+            .filter_map(|line| line.strip_prefix(name))
+            .filter(|rest| rest.starts_with(['{', ' ']))
+            .filter(|rest| labels.iter().all(|label| rest.contains(label)))
+            .map(|rest| rest.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect();
+        assert!(!values.is_empty(), "no series {name} {labels:?}");
+        values.iter().sum()
+    }
+
+    /// The outcome of an A query over UDP, such as `NOERROR 192.0.2.1`.
+    pub fn ask(&self, name: &str) -> String {
+        dns::ask(self.dns[0], Transport::Udp, name, "A")
+    }
+}
