@@ -38,7 +38,7 @@ enum ClusterState {
     /// A source has never synced.
     Processing,
     Normal,
-    /// A source cannot be read now, and its last records are served.
+    /// A source cannot be read or the log has stopped, and the last records are served.
     Abnormal,
 }
 
@@ -97,16 +97,18 @@ impl Status {
         let all: BTreeSet<_> = configured.chain(records.sources()).collect();
         let status = |source| SourceStatus::of(source, node.report(source), records);
         let sources: Vec<_> = all.into_iter().map(status).collect();
+        let group = node.replica.status();
+        let failing = sources.iter().any(|s| s.state == SourceState::Failing);
         let state = if never_synced {
             ClusterState::Processing
-        } else if sources.iter().any(|s| s.state == SourceState::Failing) {
+        } else if failing || group.error.is_some() {
             ClusterState::Abnormal
         } else {
             ClusterState::Normal
         };
         let id = node.cluster_id.clone();
         Self {
-            group: node.replica.status(),
+            group,
             version: env!("CARGO_PKG_VERSION"),
             ready: node.unready(records).is_none(),
             applied: applied.index,

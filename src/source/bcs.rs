@@ -14,6 +14,8 @@ use crate::model::{
 };
 
 const GROUP: &str = "bkbcs.tencent.com";
+/// The `apiVersion` of inner objects.
+pub const INNER_VERSION: &str = "v4";
 
 pub const SERVICE: Kind = Kind {
     group: GROUP,
@@ -202,7 +204,7 @@ fn ports(list: &Field<'_>, number_fields: &[&'static str], flaws: &mut Vec<Strin
     let port = |item: &Field<'_>, _: &mut Vec<String>| {
         for &key in number_fields {
             let field = item.get(key)?;
-            let number = field.parse::<i64>()?.unwrap_or(0).max(0);
+            let number = field.integer()?.max(0);
             let number = u16::try_from(number).map_err(|_| field.invalid("not a port number"))?;
             if let Some(number) = NonZeroU16::new(number) {
                 return Ok(Some(Port {

@@ -86,6 +86,15 @@ impl<'a> Field<'a> {
         parsed.map_err(|error| self.invalid(error))
     }
 
+    /// Also when it is quoted, or written as `80.0`. Zero if the field is empty.
+    pub fn integer(&self) -> Result<i64, String> {
+        match self.value.as_f64() {
+            Some(number) if number.fract() == 0.0 => Ok(number as i64),
+            Some(_) => Err(self.unexpected("a whole number")),
+            None => Ok(self.parse()?.unwrap_or(0)),
+        }
+    }
+
     pub fn invalid(&self, cause: impl Display) -> String {
         let text = self.text().unwrap_or_default();
         format!("{self}: {}: {cause}", quoted(&text))

@@ -4,8 +4,8 @@ use std::net::{TcpListener, UdpSocket};
 
 use nix::sys::signal::Signal;
 
-use crate::support::process::Process;
-use crate::support::server::Home;
+use crate::support::process::{Process, command};
+use crate::support::server::{Home, Server};
 use crate::support::{dns, endpoint, wait_for};
 
 fn with_web() -> Home {
@@ -77,6 +77,30 @@ fn a_node_that_never_reached_its_api_server_denies_nothing_and_serves_its_zone_f
     let waiting = "never synced: bcsservices, bcsendpoints";
     wait_for((503, waiting.to_owned()), || server.get("/ready"));
     assert_eq!(server.status()["clusters"][0]["state"], "processing");
+}
+
+#[test]
+fn a_node_whose_disk_is_full_keeps_answering_says_so_and_recovers_on_restart() {
+    let home = with_web();
+    // Past the limit on a file's size, writes fail as they do on a full disk.
+    let mut limited = command("bash");
+    let script = "trap '' XFSZ; ulimit -f 2048; exec \"$0\" \"$@\"";
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_bcsdns")]);
+    let server = Server::spawn(&mut home.prepare(limited, &["--zones", "zones"])).ready();
+    let text = (0..10_000).map(|n| format!("t{n} TXT {}\n", "x".repeat(250)));
+    let zone = format!("@ SOA ns me 1 2 3 4 5\n{}", text.collect::<String>());
+    home.write("zones/t.test.zone", zone);
+
+    wait_for(1, || server.logged("answers will no longer change").len());
+    assert_eq!(server.ask("web.shop"), "NOERROR 192.0.2.1");
+    assert_eq!(server.get("/ready").0, 200);
+    assert_eq!(server.metric("bcsdns_raft_stopped", &[]), 1.0);
+    let status = server.status();
+    assert!(status["error"].as_str().unwrap().contains("too large"));
+    assert_eq!(status["clusters"][0]["state"], "abnormal");
+    drop(server);
+    let server = home.serve_zones(&[]);
+    wait_for("NOERROR", || server.ask("t1.t.test"));
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn the_zero_values_that_go_writes_are_no_problem() {
             {"name": "", "protocol": "", "containerPort": 80},
             {"name": "unset", "containerPort": -1}, {"containerPort": 0}, null]},
         {"networkMode": "Bridge", "nodeIP": "192.0.2.2", "ports": [
-            {"containerPort": 80, "hostPort": -1}, {"containerPort": 81, "hostPort": 31000}]},
+            {"containerPort": 80, "hostPort": -1}, {"containerPort": 81, "hostPort": 31000.0}]},
         {"NetworkMode": "HOST", "nodeIp": " 192.0.2.3 ", "ports": [
             {"containerPort": "82", "hostPort": 31000}]},
     ]));

@@ -133,7 +133,9 @@ fn identify(value: &Value) -> Result<(String, Conversion), Unknown> {
         let group = api_version.split('/').next();
         return Err(Unknown {
             cause: format!("the kind is {}; only {expected} are read", quoted(&kind)),
-            ours: kind.is_empty() || KINDS.iter().any(|each| Some(each.group) == group),
+            ours: kind.is_empty()
+                || matches!(&*api_version, "" | bcs::INNER_VERSION)
+                || KINDS.iter().any(|each| Some(each.group) == group),
         });
     };
 

@@ -14,7 +14,9 @@ pub enum ReadError {
     NotAFile,
     #[error("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)]
     TooLarge,
-    #[error("neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8")]
+    #[error(
+        "has NUL bytes, or is UTF-16 that is broken or has no byte order mark; save it as UTF-8"
+    )]
     Encoding,
 }
 

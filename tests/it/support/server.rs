@@ -35,7 +35,11 @@ impl Home {
 
     /// `bcsdns serve` on free ports, unless `flags` choose others.
     pub fn command(&self, flags: &[&str]) -> Command {
-        let mut command = bcsdns();
+        self.prepare(bcsdns(), flags)
+    }
+
+    /// The same, from a command that runs bcsdns with the arguments added to it.
+    pub fn prepare(&self, mut command: Command, flags: &[&str]) -> Command {
         command.current_dir(self.path()).arg("serve").args(flags);
         command.env("BCSDNS_LISTEN", "127.0.0.1:0");
         command.env("BCSDNS_HTTP", "127.0.0.1:0");

@@ -83,6 +83,10 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
             "a:1: metadata.name is missing",
         ),
         (
+            parse_yaml("a", b"apiVersion: v4\nkind: servic"),
+            "a:1: the kind",
+        ),
+        (
             parse_yaml("a", b"apiVersion: bkbcs.tencent.com/v2\nkind: BcsServic"),
             "a:1: the kind",
         ),

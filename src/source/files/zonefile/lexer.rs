@@ -37,6 +37,9 @@ pub fn entries(text: &[u8]) -> impl Iterator<Item = Result<Entry, LexError>> {
 }
 
 fn split_line(line: &[u8], words: &mut Vec<String>, open: &mut usize) -> Result<(), &'static str> {
+    if line.contains(&b'\r') {
+        return Err("a line ends with a carriage return alone; save with LF or CRLF");
+    }
     let (mut word, mut quoted) = (String::new(), false);
     let mut finish =
         |word: &mut String| words.extend((!word.is_empty()).then(|| word.split_off(0)));
@@ -54,7 +57,6 @@ fn split_line(line: &[u8], words: &mut Vec<String>, open: &mut usize) -> Result<
                     finish(&mut word);
                 }
             }
-            b'\r' => return Err("a line ends with a carriage return alone; save with LF or CRLF"),
             b';' if !quoted => break,
             b' ' | b'\t' | b'(' | b')' if !quoted => {
                 finish(&mut word);

@@ -107,6 +107,7 @@ fn a_mistake_is_reported_with_its_line() {
         (&long_text, "bad TXT data"),
         ("a TXT \"open", "a quote is never closed"),
         ("a TXT ( x\n\n", "a parenthesis is never closed"),
+        ("; note\ra A 192.0.2.1", "a carriage return alone"),
         ("a TXT x )", "was not opened"),
         ("@ CNAME a", "t.test. has a CNAME and other records"),
         ("b SOA ns me 1 2 3 4 5", "a second SOA"),
