@@ -161,9 +161,10 @@ fn newlines(bytes: &[u8]) -> u64 {
 pub fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
     Collector::collect(file, bytes, |collector, text| {
         let mut options = serde_saphyr::Options::default();
-        // As names, `no` and `007` mean what they say.
+        // As names, `no`, `007` and `1_0` mean what they say.
         options.strict_booleans = true;
         options.leading_zero_numbers_as_strings = true;
+        options.underscored_numbers_as_strings = true;
         options.with_snippet = false;
         // The file's size bounds these. The limits on depth and on aliases stay as they are.
         if let Some(budget) = &mut options.budget {
