@@ -112,9 +112,9 @@ async fn sources(config: &Config) -> Result<(Vec<Box<dyn Source>>, Expected), St
         sources.push(Box::new(folder));
     }
     if let Some(access) = config.api_access()? {
-        let client = source::connect(&access).await?;
+        let api = source::Api::connect(access).await?;
         for kind in source::KINDS {
-            sources.push(Box::new(Informer::new(client.clone(), kind, config.resync)));
+            sources.push(Box::new(Informer::new(api.clone(), kind, config.resync)));
         }
     }
     expected.services = sources.iter().map(|source| source.id()).collect();

@@ -5,6 +5,7 @@ apiVersion: bkbcs.tencent.com/v2
 kind: BcsEndpoint
 metadata: {name: web, namespace: shop}
 spec:
+  metadata: {name: web, namespace: shop}
   eps:
   - containerIP: 198.51.100.1
     targetRef: {name: web-0}
@@ -20,6 +21,7 @@ apiVersion: bkbcs.tencent.com/v2
 kind: BcsService
 metadata: {name: db, namespace: shop}
 spec:
+  metadata: {name: db, namespace: shop}
   spec:
     type: ClusterIP
     clusterIP: [203.0.113.5, "2001:db8::5", standby.example.test]

@@ -88,7 +88,8 @@ impl Leadership {
 
     /// Returns when the term is over.
     pub async fn lost(&self) {
-        let mut metrics = self.raft.server_metrics();
+        // The same channel that the term was read from: another may not show it yet.
+        let mut metrics = self.raft.metrics();
         loop {
             let leads = {
                 let now = metrics.borrow_watched();

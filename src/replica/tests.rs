@@ -177,6 +177,7 @@ async fn a_write_from_an_earlier_term_is_refused() {
     let directory = tempdir().unwrap();
     let (replica, store) = open(directory.path()).await.unwrap();
     let old = replica.next_leadership().await.unwrap();
+    assert!(futures_util::poll!(std::pin::pin!(old.lost())).is_pending());
     let rival = types::Vote::new_committed(99, 7.into());
     let heartbeat = openraft::raft::AppendEntriesRequest {
         vote: rival,

@@ -74,6 +74,13 @@ impl Resolver {
         })
     }
 
+    /// Whether answering `name` may read many services, and so take milliseconds.
+    pub fn is_costly(&self, name: NameRef<'_>) -> bool {
+        self.options.wildcards
+            && name.labels().any(|label| label == b"*")
+            && name.depth_in(self.zone.as_ref()).is_some()
+    }
+
     /// Answers a question of class IN.
     pub fn resolve<'a>(&'a self, question: Question<'a>, store: &Reader<'a>) -> Answer<'a> {
         const MAILB: u16 = 253;

@@ -114,6 +114,23 @@ fn a_service_has_its_cluster_ips_or_else_its_endpoints_addresses() {
 }
 
 #[test]
+fn another_namespace_cannot_put_cluster_ips_before_a_services_own_endpoints() {
+    let mut rig = rig();
+    for name in ["web", "unclaimed"] {
+        let foreign = format!(
+            "{{kind: BcsService, metadata: {{name: {name}, namespace: evil}}, spec: {{metadata: \
+             {{namespace: shop}}, spec: {{type: ClusterIP, clusterIP: [203.0.113.66]}}}}}}"
+        );
+        rig.apply(write("api", file("evil.yaml", &foreign)));
+    }
+    check(
+        &rig,
+        "web.shop.svc.Z A        => NOERROR 192.0.2.1, 192.0.2.3, 192.0.2.9
+         unclaimed.shop.svc.Z A  => NOERROR 203.0.113.66",
+    );
+}
+
+#[test]
 fn an_endpoint_is_found_by_its_name_or_its_dashed_address() {
     check(
         &rig(),

@@ -18,6 +18,7 @@ use hickory_server::zone_handler::Queries;
 
 use super::capture::Capture;
 use super::reply::Reply;
+use super::slow_lane::SlowLane;
 use super::{Backend, wire};
 use crate::metrics::{Exchange, SharedSeries, Transport};
 use crate::model::{Name, NameRef};
@@ -28,6 +29,7 @@ const ROTATION_SLOTS: usize = 4096;
 /// Answers the queries of one listen address.
 pub struct Handler {
     pub backend: Backend,
+    costly: SlowLane,
     udp: SharedSeries,
     tcp: SharedSeries,
     /// Whose turn it is, by a hash of the question. With one counter for all questions, a client
@@ -39,6 +41,7 @@ pub struct Handler {
 impl Handler {
     pub fn new(backend: Backend, address: SocketAddr) -> Self {
         Self {
+            costly: SlowLane::new(),
             udp: backend.metrics.series(address, Transport::Udp),
             tcp: backend.metrics.series(address, Transport::Tcp),
             turns: (0..ROTATION_SLOTS).map(|_| AtomicUsize::new(0)).collect(),
@@ -135,16 +138,31 @@ impl Handler {
         bytes.ok()
     }
 
-    fn reply(&self, request: &Request, name: Option<&Name>) -> (Reply, Responder) {
-        let snapshot = self.backend.store.snapshot();
-        let question = question(request, name);
-        let answer = match question {
-            Ok(question) => self.backend.resolver.resolve(question, &snapshot.reader()),
-            Err(rcode) => Answer::failure(Responder::Nobody, rcode),
-        };
-        let responder = answer.responder;
+    async fn reply(&self, request: &Request, name: Option<&Name>) -> (Reply, Responder) {
         let dnssec_ok = request.edns.as_ref().map(|edns| edns.flags().dnssec_ok);
-        let mut reply = Reply::new(&request.metadata, dnssec_ok, answer);
+        let metadata = request.metadata;
+        let build = move |answer: Answer<'_>| {
+            let responder = answer.responder;
+            (Reply::new(&metadata, dnssec_ok, answer), responder)
+        };
+        let resolve = move |backend: &Backend, question: Question<'_>| {
+            let snapshot = backend.store.snapshot();
+            build(backend.resolver.resolve(question, &snapshot.reader()))
+        };
+        let question = question(request, name);
+        let (mut reply, responder) = match question {
+            Ok(Question { name, qtype }) if self.backend.resolver.is_costly(name) => {
+                let (backend, name) = (self.backend.clone(), name.to_name());
+                let work = move || {
+                    let name = name.as_ref();
+                    resolve(&backend, Question { name, qtype })
+                };
+                let busy = || build(Answer::failure(Responder::Cluster, ResponseCode::Refused));
+                self.costly.run(work).await.unwrap_or_else(busy)
+            }
+            Ok(question) => resolve(&self.backend, question),
+            Err(rcode) => build(Answer::failure(Responder::Nobody, rcode)),
+        };
         if let (Ok(question), addresses @ [_, _, ..]) = (question, reply.addresses_mut()) {
             let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;
             let turn = self.turns[slot % ROTATION_SLOTS].fetch_add(1, Ordering::Relaxed);
@@ -163,7 +181,7 @@ impl RequestHandler for Handler {
     ) -> ResponseInfo {
         let started = Instant::now();
         let name = asked_name(&request.queries);
-        let (reply, responder) = self.reply(request, name.as_ref());
+        let (reply, responder) = self.reply(request, name.as_ref()).await;
         let first = request.queries.queries().first();
         let exchange = Exchange {
             client: request.src(),

@@ -7,6 +7,7 @@ mod capture;
 mod fast;
 mod handler;
 mod reply;
+mod slow_lane;
 mod tcp;
 mod udp;
 mod wire;

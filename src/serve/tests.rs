@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use fastrand::Rng;
-use futures_util::FutureExt;
 use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::op::{Message, ResponseCode};
 use hickory_server::proto::rr::Record;
@@ -20,6 +19,7 @@ struct Paths {
     rig: Rig,
     handler: Handler,
     fast: FastPath,
+    runtime: tokio::runtime::Runtime,
 }
 
 impl Paths {
@@ -33,6 +33,9 @@ impl Paths {
             rig,
             handler: Handler::new(backend, CLIENT),
             fast: FastPath::new(cache_bytes),
+            runtime: tokio::runtime::Builder::new_current_thread()
+                .build()
+                .unwrap(),
         }
     }
 
@@ -45,7 +48,7 @@ impl Paths {
 
     fn slow(&self, packet: &[u8], protocol: Protocol) -> Option<Vec<u8>> {
         let reply = self.handler.exchange(packet, CLIENT, protocol);
-        let reply = reply.now_or_never().unwrap();
+        let reply = self.runtime.block_on(reply);
         assert_eq!(self.handler.backend.metrics.panics.get(), 0, "{packet:?}");
         reply
     }
@@ -91,7 +94,7 @@ fn random_name(random: &mut Rng) -> String {
         8 => format!("{}.0.0.10.in-addr.arpa", random.u8(..4)),
         9 | 10 => format!(
             "{}.t.test",
-            pick(random, "www w.w big ns x.sub svc mx gone")
+            pick(random, "www w.w big ns x.sub svc mx all gone")
         ),
         11 => pick(random, "t.test c.bcs.com d.bcs.com example.org . svc").into(),
         12 => format!("{long}.{}", pick(random, "x.svc.c.bcs.com t.test org svc")),
@@ -184,7 +187,7 @@ fn random_change(random: &mut Rng) -> Command {
             let text = format!(
                 "@ SOA ns z.t.test. {n} 1 1 1 {n}\n@ NS ns\nns A 10.2.1.{n}\nwww CNAME big\n\
                  *.w CNAME {name}.{namespace}.svc.c.bcs.com.\nsvc CNAME {name}.{namespace}.\n\
-                 sub NS big\nmx MX 1 big\n{}",
+                 sub NS big\nmx MX 1 big\nall CNAME {name}.*.svc.c.bcs.com.\n{}",
                 big.collect::<String>()
             );
             write("zones", file("t.test.zone", &text))
@@ -317,6 +320,14 @@ fn on_both_paths_each_address_comes_first_equally_often() {
         }
     }
     assert_eq!(firsts.into_values().collect::<Vec<_>>(), [10; 8]);
+}
+
+#[test]
+fn a_wildcard_is_never_resolved_on_a_udp_worker() {
+    let (mut paths, packet) = (with_addresses(1), query("*.*.svc.c.bcs.com", 1));
+    assert_eq!(paths.fast(&packet), None);
+    let reply = Message::from_vec(&paths.slow(&packet, Protocol::Udp).unwrap());
+    assert_eq!(reply.unwrap().answers.len(), 1);
 }
 
 #[test]

@@ -33,8 +33,9 @@ pub const ENDPOINT: Kind = Kind {
     convert: |value| wrapped(value, endpoints),
 };
 
-const EMPTY_SPEC: &str = "the spec is empty. If it was not when it was written, the CRD has a \
-    schema that prunes it: run `bcsdns crds | kubectl apply -f -` and write the object again";
+const EMPTY_SPEC: &str = "the spec is empty. For no endpoints, write `eps: []`. If it was written \
+    with fields, the CRD has a schema that prunes it: run `bcsdns crds | kubectl apply -f -` and \
+    write the object again";
 
 /// Reads an inner object, and adds a line to the flaws for each part that it leaves out.
 type Reader = fn(&Field<'_>, Claim, &mut Vec<String>) -> Result<Object, String>;
@@ -173,7 +174,14 @@ fn cluster_ip(entry: &Field<'_>) -> Result<Option<ClusterIp>, String> {
 }
 
 fn endpoints(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result<Object, String> {
-    let endpoints = usable(&inner.get("eps")?, flaws, endpoint)?.into();
+    let (list, spec) = (inner.get("eps")?, inner.get("spec")?);
+    if let Ok(misplaced) = spec.get("eps")
+        && list.is_empty()
+        && !misplaced.is_empty()
+    {
+        return Err(format!("{misplaced} belongs at {list}"));
+    }
+    let endpoints = usable(&list, flaws, endpoint)?.into();
     Ok(Object::Endpoints(EndpointSet { claim, endpoints }))
 }
 

@@ -10,7 +10,7 @@ mod report;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-pub use api::{ApiAccess, Informer, Kind, connect, crds};
+pub use api::{Api, ApiAccess, Informer, Kind, crds};
 pub use files::Folder;
 #[cfg(test)]
 pub use files::parse as parse_file;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::model::{Endpoint, Object, ObjectKey, ServiceKey, ServiceSpec};
+use crate::model::{
+    Claim, Endpoint, EndpointSet, Object, ObjectKey, ServiceKey, ServiceSpec, Standing,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Service {
@@ -41,22 +43,42 @@ impl Service {
         self.parts.len()
     }
 
-    /// The service's own addresses and aliases, if it has any. They replace the endpoints' under
-    /// the service's name.
-    pub fn virtual_spec(&self) -> Option<&ServiceSpec> {
-        let spec = self.parts.iter().find_map(|(_, object)| match &**object {
+    /// The best of the objects that `pick` takes.
+    fn best<'a, T>(&'a self, pick: impl Fn(&'a Object) -> Option<T>) -> Option<(&'a ObjectKey, T)> {
+        let mut parts = self.parts.iter();
+        parts.find_map(|(key, object)| Some((key, pick(object)?)))
+    }
+
+    fn best_endpoints(&self) -> Option<(&ObjectKey, &EndpointSet)> {
+        self.best(|object| match object {
+            Object::Endpoints(set) => Some(set),
+            _ => None,
+        })
+    }
+
+    /// The best spec, or else the object that keeps it from being served: cluster IPs from another
+    /// namespace must not replace a namespace's own endpoints.
+    fn best_spec(&self) -> Option<(&ObjectKey, Option<&ServiceSpec>)> {
+        let (key, spec) = self.best(|object| match object {
             Object::Service(spec) => Some(spec),
             _ => None,
         })?;
+        let foreign = |claim: &Claim| claim.standing == Standing::Foreign;
+        Some(match self.best_endpoints() {
+            Some((own, set)) if foreign(&spec.claim) && !foreign(&set.claim) => (own, None),
+            _ => (key, Some(spec)),
+        })
+    }
+
+    /// The service's own addresses and aliases, if it has any. They replace the endpoints' under
+    /// the service's name.
+    pub fn virtual_spec(&self) -> Option<&ServiceSpec> {
+        let spec = self.best_spec()?.1?;
         (!spec.addresses.is_empty() || !spec.aliases.is_empty()).then_some(spec)
     }
 
     pub fn endpoints(&self) -> &[Endpoint] {
-        let found = self.parts.iter().find_map(|(_, object)| match &**object {
-            Object::Endpoints(set) => Some(&*set.endpoints),
-            _ => None,
-        });
-        found.unwrap_or_default()
+        self.best_endpoints().map_or(&[], |(_, set)| &set.endpoints)
     }
 
     /// Whether the service's name exists: one with nothing to point at does not.
@@ -70,11 +92,13 @@ impl Service {
         own.map(|endpoint| endpoint.address)
     }
 
-    /// Each object that is not served, with the one of its kind that is served instead.
+    /// Each object that is not served, with the one that is served instead.
     pub fn displaced(&self) -> impl Iterator<Item = (&ObjectKey, &ObjectKey)> {
-        let kind = |object: &Object| std::mem::discriminant(object);
-        self.parts.iter().filter_map(move |(key, object)| {
-            let (winner, _) = self.parts.iter().find(|(_, o)| kind(o) == kind(object))?;
+        self.parts.iter().filter_map(|(key, object)| {
+            let winner = match **object {
+                Object::Service(_) => self.best_spec()?.0,
+                _ => self.best_endpoints()?.0,
+            };
             (winner != key).then_some((key, winner))
         })
     }

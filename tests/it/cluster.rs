@@ -170,6 +170,22 @@ fn crds_may_come_later_and_missing_rights_or_pruning_are_explained_once() {
 
 #[test]
 #[ignore = "needs a real API server: run scripts/e2e"]
+fn renewed_credentials_in_the_kubeconfig_are_used_without_a_restart() {
+    let (cluster, home) = (Cluster::with_crds(), Home::new());
+    let good = std::fs::read_to_string(&cluster.kubeconfig).unwrap();
+    std::fs::write(
+        &cluster.kubeconfig,
+        good.replace("token: bcsdns", "token: expired"),
+    )
+    .unwrap();
+    let server = watching(&home, &cluster.kubeconfig, &[]);
+    wait_for(2, || server.logged("rejects our credentials").len());
+    std::fs::write(&cluster.kubeconfig, good).unwrap();
+    assert_eq!(dig_a(&server.ready(), "web"), "NXDOMAIN");
+}
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
 fn a_list_of_several_pages_is_served_whole_despite_a_broken_object() {
     let (cluster, home) = (Cluster::with_crds(), Home::new());
     let mut manifest: String = (0..1100)

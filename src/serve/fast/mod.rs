@@ -1,6 +1,7 @@
 //! The UDP front end's replies: it replays what the resolver produced and hickory encoded.
 //!
-//! It holds no DNS policy. A packet that is anything but a plain query is left to the handler.
+//! It holds no DNS policy. A packet that is anything but a plain, cheap query is left to the
+//! handler.
 
 mod query;
 mod template;
@@ -97,6 +98,9 @@ impl FastPath {
             name: NameRef::from_wire(&key[..query.name.len()])?,
             qtype: query.qtype.into(),
         };
+        if backend.resolver.is_costly(question.name) {
+            return None;
+        }
         let reader = snapshot.reader();
         let answer = backend.resolver.resolve(question, &reader);
 

@@ -2,10 +2,12 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use tokio::sync::Mutex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -29,7 +31,50 @@ pub enum ConnectError {
     InCluster { cause: String },
 }
 
-pub async fn connect(access: &ApiAccess) -> Result<Client, ConnectError> {
+/// The way to one API server.
+pub struct Api {
+    /// Read again before each request, so that renewed credentials need no restart.
+    kubeconfig: Option<PathBuf>,
+    /// The file as last seen, and the last client that could be made from it.
+    state: Mutex<(Option<Vec<u8>>, Client)>,
+}
+
+impl Api {
+    pub async fn connect(access: ApiAccess) -> Result<Arc<Self>, ConnectError> {
+        let state = Mutex::new((None, build(&access).await?));
+        let kubeconfig = match access {
+            ApiAccess::Kubeconfig(path) => Some(path),
+            // kube renews the service account's token itself.
+            ApiAccess::InCluster => None,
+        };
+        Ok(Arc::new(Self { kubeconfig, state }))
+    }
+
+    #[cfg(test)]
+    pub fn fixed(client: Client) -> Arc<Self> {
+        let (kubeconfig, state) = (None, Mutex::new((None, client)));
+        Arc::new(Self { kubeconfig, state })
+    }
+
+    pub(super) async fn client(&self) -> Client {
+        let mut state = self.state.lock().await;
+        if let Some(path) = &self.kubeconfig
+            && let Ok(contents) = std::fs::read(path)
+            && state.0.as_ref() != Some(&contents)
+        {
+            match build(&ApiAccess::Kubeconfig(path.clone())).await {
+                Ok(client) => state.1 = client,
+                Err(error) => {
+                    tracing::warn!(error = error.to_string(), "keeping the old kubeconfig");
+                }
+            }
+            state.0 = Some(contents);
+        }
+        state.1.clone()
+    }
+}
+
+async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
     let client = async {
         let mut config = match access {
             ApiAccess::Kubeconfig(path) => {

@@ -3,15 +3,16 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{BoxStream, ReadyChunks, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Kind;
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests, Version};
+use super::{Api, Kind};
 use crate::model::{ObjectId, SourceId};
 use crate::source::publisher::Wanted;
 use crate::source::{Publisher, SinkError, Source};
@@ -81,8 +82,8 @@ impl Source for Informer {
 }
 
 impl Informer {
-    pub fn new(client: kube::Client, kind: &'static Kind, resync: Duration) -> Self {
-        let requests = Requests { client, kind };
+    pub fn new(api: Arc<Api>, kind: &'static Kind, resync: Duration) -> Self {
+        let requests = Requests { api, kind };
         Self { requests, resync }
     }
 
@@ -218,6 +219,7 @@ impl Session<'_> {
         for event in events {
             match event {
                 Ok(Event::Connected) => self.watch.connected_at = Some(Instant::now()),
+                Ok(Event::Completed) => current = true,
                 Ok(Event::Bookmark(version)) => {
                     (self.cursor, current) = (self.cursor.max(version), true);
                 }

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::Client;
 use kube::core::params::{ListParams, WatchParams};
 use kube::core::{Request, Status, WatchEvent};
 use serde::Deserialize;
@@ -16,7 +15,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
-use super::Kind;
+use super::{Api, Kind};
 use crate::model::{Object, ObjectId, Operation, Timestamp};
 use crate::source::{Conversion, quoted};
 
@@ -117,6 +116,9 @@ pub enum Event {
     },
     /// Nothing has changed up to this version.
     Bookmark(Version),
+    /// The API server ended the watch when its time was up, so it was alive and had nothing more
+    /// to say. A quiet kind may get no bookmarks at all.
+    Completed,
 }
 
 #[derive(Deserialize)]
@@ -148,7 +150,7 @@ async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
 }
 
 pub struct Requests {
-    pub client: Client,
+    pub api: Arc<Api>,
     pub kind: &'static Kind,
 }
 
@@ -172,7 +174,7 @@ impl Requests {
         loop {
             let request = Request::new(self.kind.path()).list(&params);
             let request = request.map_err(kube::Error::BuildRequest)?;
-            let text = in_time(self.client.request_text(request)).await?;
+            let text = in_time(self.api.client().await.request_text(request)).await?;
             let page: Page<'_> = serde_json::from_str(&text)?;
             let version = Version::parse(page.metadata.resource_version.as_deref())?;
             for item in page.items.unwrap_or_default() {
@@ -198,10 +200,17 @@ impl Requests {
     pub fn watch(&self, from: Version, pause: Duration) -> BoxStream<'_, Result<Event, ApiError>> {
         let open = async move {
             tokio::time::sleep(pause).await;
+            let asked = Instant::now();
             let params = WatchParams::default().timeout(WATCH_SECONDS);
             let request = Request::new(self.kind.path()).watch(&params, &from.0.to_string());
             let request = request.map_err(kube::Error::BuildRequest)?;
-            let events = in_time(self.client.request_events::<Box<RawValue>>(request)).await?;
+            let events = in_time(
+                self.api
+                    .client()
+                    .await
+                    .request_events::<Box<RawValue>>(request),
+            )
+            .await?;
             let events = events.boxed();
             let events = stream::try_unfold(events, move |mut events| async move {
                 match timeout(WATCH_SILENCE, events.next()).await {
@@ -210,7 +219,13 @@ impl Requests {
                     Err(_) => Err(ApiError::Silent(WATCH_SILENCE)),
                 }
             });
-            Ok(stream::iter([Ok(Event::Connected)]).chain(events))
+            let on_time = move || asked.elapsed().as_secs() >= u64::from(WATCH_SECONDS);
+            let end = stream::iter([()]).filter_map(move |()| {
+                std::future::ready(on_time().then_some(Ok(Event::Completed)))
+            });
+            Ok(stream::iter([Ok(Event::Connected)])
+                .chain(events)
+                .chain(end))
         };
         open.try_flatten_stream().boxed()
     }
@@ -238,12 +253,20 @@ impl Requests {
     /// and a 403 comes before it.
     pub async fn is_absent(&self) -> Result<bool, ApiError> {
         let api_version = self.kind.resource().api_version;
-        let groups = in_time(self.client.list_api_groups()).await?.groups;
+        let groups = in_time(self.api.client().await.list_api_groups())
+            .await?
+            .groups;
         let mut versions = groups.iter().flat_map(|group| &group.versions);
         if !versions.any(|each| each.group_version == api_version) {
             return Ok(!groups.is_empty());
         }
-        let served = in_time(self.client.list_api_group_resources(&api_version)).await?;
+        let served = in_time(
+            self.api
+                .client()
+                .await
+                .list_api_group_resources(&api_version),
+        )
+        .await?;
         Ok(served.resources.iter().all(|r| r.name != self.kind.plural))
     }
 }

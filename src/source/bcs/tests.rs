@@ -100,6 +100,10 @@ fn an_object_with_no_usable_part_is_rejected_rather_than_served_as_empty() {
             cluster_ip(json!("192.0.2.1")),
             "spec.spec.clusterIP: expected a list",
         ),
+        (
+            (ENDPOINT.convert)(&json!({"metadata": {"name": "a"}, "spec": {"spec": {"eps": []}}})),
+            "spec.spec.eps belongs at spec.eps",
+        ),
         (named("a.b"), "spec.metadata.name"),
         (named(""), "metadata.name is missing"),
         ((SERVICE.convert)(&json!({"spec": {}})), "bcsdns crds"),

@@ -165,9 +165,12 @@ pub fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
         options.strict_booleans = true;
         options.leading_zero_numbers_as_strings = true;
         options.underscored_numbers_as_strings = true;
+        // A commit hash such as 12e45678 in some annotation is no reason to refuse a file.
+        options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
         options.with_snippet = false;
-        // The file's size bounds these. The limits on depth and on aliases stay as they are.
+        // The file's size bounds these. The limits on depth and on what aliases expand to stay as they are.
         if let Some(budget) = &mut options.budget {
+            budget.enforce_alias_anchor_ratio = false;
             budget.max_documents = MAX_FILE_BYTES;
             budget.max_events = MAX_FILE_BYTES;
             budget.max_nodes = MAX_FILE_BYTES;

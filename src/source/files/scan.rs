@@ -105,11 +105,6 @@ pub fn read(folder: &Path, file: &str) -> Contents {
             retry: matches!(error, ReadError::Io(_)),
             ..Contents::broken(file, format!("{file}: {error}"))
         },
-        // This is how a file looks while `command > file` runs.
-        (Ok(bytes), _) if bytes.is_empty() => {
-            let cause = "the file is empty; to remove its records, delete it";
-            Contents::broken(file, format!("{file}: {cause}"))
-        }
         (Ok(bytes), Some(Format::Zone)) => zonefile::parse(folder, file, &bytes),
         (Ok(bytes), Some(Format::Json)) => manifest::parse_json(file, &bytes),
         (Ok(bytes), _) => manifest::parse_yaml(file, &bytes),

@@ -10,6 +10,9 @@ pub const MAX_FILE_BYTES: usize = 64 << 20;
 pub enum ReadError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// This is how a file looks while `command > file` runs.
+    #[error("the file is empty; to remove its records, delete it or leave a comment in it")]
+    Empty,
     #[error("not a regular file")]
     NotAFile,
     #[error("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)]
@@ -37,9 +40,10 @@ pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
         [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
         _ => bytes,
     };
-    match bytes.contains(&0) {
-        true => Err(ReadError::Encoding),
-        false => Ok(bytes),
+    match bytes.trim_ascii() {
+        [] => Err(ReadError::Empty),
+        text if text.contains(&0) => Err(ReadError::Encoding),
+        _ => Ok(bytes),
     }
 }
 

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 use crate::metrics::ControlMetrics;
-use crate::model::{Batch, Command, Object, Records};
+use crate::model::{Batch, Command, Object, Records, Timestamp};
 use crate::source::{Report, Sink, bcs};
 
 const RESYNC: Duration = Duration::from_secs(10);
@@ -100,7 +100,11 @@ impl Server {
                 .unwrap();
             reply
         });
-        let informer = Informer::new(kube::Client::new(service, "n"), &bcs::ENDPOINT, resync);
+        let informer = Informer::new(
+            Api::fixed(kube::Client::new(service, "n")),
+            &bcs::ENDPOINT,
+            resync,
+        );
         let metrics = ControlMetrics::register(&prometheus::Registry::new()).unwrap();
         let report = Arc::new(Report::new(informer.id(), metrics.source(&informer.id())));
         let memory = Arc::new(Memory::default());
@@ -222,6 +226,27 @@ async fn a_silent_watch_is_reported_and_resumed_from_its_last_bookmark() {
     // Expiry as the reply's own status must lead to a list too.
     resumed.fail(410);
     server.expect("limit=500").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_proves_the_records_current_only_if_it_lasts_its_time() {
+    let (mut server, mut events) = Server::synced(Duration::from_secs(3600)).await;
+    for (seconds, proves) in [(12, false), (30, true)] {
+        server
+            .memory
+            .commit(Batch {
+                source: server.report.source.clone(),
+                changes: Vec::new(),
+                synced_at: Some(Timestamp(1)),
+            })
+            .await
+            .unwrap();
+        sleep(Duration::from_secs(seconds)).await;
+        drop(events);
+        events = server.expect("watch=true").await.watch();
+        let synced_at = server.memory.records().synced_at(&server.report.source);
+        assert_eq!(synced_at > Some(Timestamp(1)), proves);
+    }
 }
 
 #[tokio::test(start_paused = true)]

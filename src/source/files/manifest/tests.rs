@@ -25,6 +25,19 @@ fn every_way_to_write_and_save_an_object_gives_the_same_one() {
     };
     for (file, text) in [
         ("a.yaml", block.into()),
+        (
+            "a.yaml",
+            block.replace("spec:", "hash: 12e45678\nspec:").into(),
+        ),
+        (
+            "a.yaml",
+            block
+                .replace(
+                    "spec:",
+                    &format!("a: &a x\nb: [{}]\nspec:", "*a,".repeat(500)),
+                )
+                .into(),
+        ),
         ("a.YML", block.replace('\n', "\r\n").into()),
         ("a.yaml", format!("\u{feff}{block}").into()),
         ("a.yaml", utf16(u16::to_le_bytes)),

@@ -24,6 +24,8 @@ struct Parser<'a> {
     files: Vec<String>,
     included_bytes: usize,
     records: Vec<Placed>,
+    /// Records that are left out.
+    flaws: Vec<String>,
     default_ttl: Option<u32>,
     last_ttl: Option<u32>,
 }
@@ -43,6 +45,7 @@ pub fn parse(folder: &Path, file: &str, bytes: &[u8]) -> Contents {
         files: vec![file.to_owned()],
         included_bytes: 0,
         records: Vec::new(),
+        flaws: Vec::new(),
         default_ttl: None,
         last_ttl: None,
     };
@@ -162,7 +165,11 @@ impl Parser<'_> {
                 _ => break record::rtype(word)?,
             }
         };
-        let rdata = record::data(rtype, words.as_slice(), scope.origin.as_ref())?;
+        let Some(rdata) = record::data(rtype, words.as_slice(), scope.origin.as_ref())? else {
+            let flaw = format!("{rtype} data can be read only as \\# LENGTH HEX (RFC 3597)");
+            self.flaws.push(self.at(scope.file, entry.line, &flaw));
+            return Ok(());
+        };
 
         // Without $TTL, RFC 1035 repeats the last TTL given, and before any, uses the SOA's.
         let minimum = rdata.last_chunk().filter(|_| rtype == Rtype::SOA);
@@ -193,7 +200,7 @@ impl Parser<'_> {
         }
         let origin = soa.0.owner.clone();
 
-        let mut flaws = Vec::new();
+        let mut flaws = self.flaws.clone();
         records.retain(|each| {
             let owner = &each.0.owner;
             let inside = owner.as_ref().depth_in(origin.as_ref()).is_some();

@@ -62,10 +62,19 @@ pub fn rtype(word: &str) -> Result<Rtype, String> {
     }
 }
 
-/// The data in canonical wire form.
-pub fn data(rtype: Rtype, words: &[String], origin: Option<&Name>) -> Result<Box<[u8]>, String> {
+/// The data in canonical wire form; nothing if the type has no parser.
+pub fn data(
+    rtype: Rtype,
+    words: &[String],
+    origin: Option<&Name>,
+) -> Result<Option<Box<[u8]>>, String> {
     let generic = words.first().is_some_and(|word| word == "\\#");
-    let mut line = format!(". 0 IN {rtype}");
+    let syntax = if rtype == Rtype::SPF {
+        Rtype::TXT
+    } else {
+        rtype
+    };
+    let mut line = format!(". 0 IN {syntax}");
     for (index, word) in words.iter().enumerate() {
         line.push(' ');
         match (rtype, index) {
@@ -92,9 +101,10 @@ pub fn data(rtype: Rtype, words: &[String], origin: Option<&Name>) -> Result<Box
         Err(error) => {
             // The message begins with a position in our line, not in the file.
             let message = error.to_string();
-            return Err(invalid(
-                message.split_once(": ").map_or("", |split| split.1),
-            ));
+            return match message.split_once(": ").map_or("", |split| split.1) {
+                cause if cause.starts_with("unknown record type") => Ok(None),
+                cause => Err(invalid(cause)),
+            };
         }
     };
     let mut wire = Vec::new();
@@ -105,5 +115,5 @@ pub fn data(rtype: Rtype, words: &[String], origin: Option<&Name>) -> Result<Box
         let read = RData::read(&mut decoder, rtype.to_int().into(), length);
         read.map_err(|error| invalid(&error.to_string()))?;
     }
-    Ok(wire.into())
+    Ok(Some(wire.into()))
 }

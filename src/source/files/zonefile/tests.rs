@@ -157,6 +157,20 @@ fn a_record_outside_the_zone_is_reported_and_the_rest_is_served() {
 }
 
 #[test]
+fn a_type_without_a_parser_is_reported_and_the_rest_is_served() {
+    let conversion = convert(format!("{HEAD}a SPF \"x\"\nb LOC 52 N 4 E 0m"));
+    assert_eq!(
+        records(&conversion),
+        [("a.t.test.".into(), 60, b"\x01x".into())]
+    );
+    let problem = conversion.problem.unwrap();
+    assert!(
+        problem.starts_with("t.test.zone:4: LOC data can be read only as \\#"),
+        "{problem}"
+    );
+}
+
+#[test]
 fn an_included_file_has_an_origin_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("x.inc"), "a A 192.0.2.1\n$ORIGIN gone.").unwrap();
@@ -170,4 +184,9 @@ fn an_included_file_has_an_origin_of_its_own() {
             .eq(["a.sub.t.test.", "b.t.test."])
     );
     assert_eq!(contents.includes, [Path::new("x.inc")]);
+
+    fs::write(folder.path().join("x.inc"), "\n").unwrap();
+    let contents = parse(folder.path(), "t.test.zone", text.as_bytes());
+    let conversion = contents.objects.into_values().next().unwrap();
+    assert!(conversion.object.is_none() && conversion.problem.unwrap().contains("is empty"));
 }
