@@ -127,3 +127,37 @@ fn a_reader_never_sees_a_gap_or_a_step_back_while_a_service_changes_hands() {
         done.store(true, Ordering::Relaxed);
     });
 }
+
+#[test]
+fn what_was_read_in_the_middle_of_a_write_does_not_pass_for_fresh_after_it() {
+    let mut rig = Rig::synced(options());
+    let store = Arc::clone(&rig.store);
+    let names = || (0..300).map(|n| format!("s{n:03}"));
+    for exists in [true, false].repeat(10) {
+        let change = |name: String| match exists {
+            true => put(&name, endpoints(&format!("shop/{name}"), &["192.0.2.1"])),
+            false => delete(&name),
+        };
+        let (done, started) = (AtomicBool::new(false), std::sync::Barrier::new(2));
+        let last_outdated_read = std::thread::scope(|scope| {
+            let reading = scope.spawn(|| {
+                let mut outdated = None;
+                while outdated.is_none() || !done.load(Ordering::Relaxed) {
+                    let snapshot = store.snapshot();
+                    let reader = snapshot.reader();
+                    if reader.service(key("s299")).is_some() != exists
+                        && outdated.replace(reader.basis()).is_none()
+                    {
+                        started.wait();
+                    }
+                }
+                outdated.unwrap()
+            });
+            started.wait();
+            rig.apply(write("api", names().map(change)));
+            done.store(true, Ordering::Relaxed);
+            reading.join().unwrap()
+        });
+        assert!(!store.snapshot().holds(&last_outdated_read), "{exists}");
+    }
+}

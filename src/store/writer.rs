@@ -54,12 +54,13 @@ impl Writer {
             let key = service.key().clone();
             self.store.services.insert(key, Arc::clone(service));
         }
-        self.store.view.store(Arc::new(self.view.clone()));
         for event in &events {
             if let Event::Deleted(service) = event {
                 self.store.services.invalidate(service.key());
             }
         }
+        // Last, because a reader that has this revision is taken to have seen all of the write.
+        self.store.view.store(Arc::new(self.view.clone()));
         // Otherwise moka's bookkeeping for these writes would fall to a query.
         self.store.services.run_pending_tasks();
 
