@@ -1,29 +1,27 @@
 //! Wires the modules together: sources to replica, replica to store, store to listeners.
 
 use std::error::Error;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit};
 use prometheus::Registry;
+use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{self, Node};
 use crate::config::Config;
+use crate::duty::{self, Sources};
 use crate::listen::{self, BindError};
 use crate::metrics::{ControlMetrics, DnsMetrics};
-use crate::model::{Batch, Command, Records};
-use crate::replica::{Leadership, Replica};
+use crate::replica::{self, Peering, Replica, Tls};
 use crate::resolve::Resolver;
 use crate::serve::{Backend, DnsServer, Sockets};
-use crate::source::{self, Folder, Informer, Publisher, Report, Sink, SinkError, Source};
+use crate::source::{self, Folder, Informer, Report, Source};
 use crate::store::{Event, Expected, Service, Store};
 
 const MAX_TCP_CONNECTIONS: usize = 8192;
-/// Keeps a failure that repeats from becoming a stream of lists.
-const PAUSE_BETWEEN_TERMS: Duration = Duration::from_millis(500);
 
 /// Its message says what is wrong and what to do.
 pub type StartError = Box<dyn Error + Send + Sync>;
@@ -44,11 +42,10 @@ impl App {
             .map_err(|cause| format!("--cluster-id and --bcs-zone leave no room: {cause}"))?;
         let (sources, expected) = sources(config).await?;
         let sockets = Sockets::bind_all(&config.listen, config.workers())?;
-        let http = listen::bind_tcp(config.http, true).map_err(|cause| BindError {
-            address: config.http,
-            flag: "--http",
-            cause,
-        })?;
+        let (http, peering) = (bind_tcp(config.http, "--http")?, peering(config)?);
+        if let Some(file) = &config.api_token_file {
+            api::read_token(file)?;
+        }
 
         let metrics = ControlMetrics::register(&registry)?;
         let (store, mut writer) = Store::new(expected);
@@ -59,7 +56,15 @@ impl App {
         });
         writer.subscribe(log_displaced);
         let name = config.node_name();
-        let replica = Replica::open(&config.data_dir, &name, writer).await?;
+        let peer = peering.as_ref().map(|peering| peering.address.to_string());
+        let probed = Arc::clone(&sources);
+        let options = replica::Options {
+            directory: config.data_dir.clone(),
+            name: name.clone(),
+            peering,
+            probe: Box::new(move || Box::pin(duty::can_read(probed.clone()))),
+        };
+        let replica = Replica::open(options, writer).await?;
 
         let backend = Backend {
             store,
@@ -75,16 +80,16 @@ impl App {
             replica,
             cluster_id: config.cluster_id.clone(),
             reports: sources.iter().map(|source| report(&**source)).collect(),
+            token_file: config.api_token_file.clone(),
             registry,
             metrics,
             draining: AtomicBool::new(false),
         });
         log_stored(&node);
-        let http = tokio::net::TcpListener::from_std(http)?;
-        tracing::info!(node = name, dns = %addresses, http = %http.local_addr()?, "listening");
+        tracing::info!(node = name, dns = %addresses, http = %http.local_addr()?, peer, "listening");
         Ok(Self {
             _http: AbortOnDropHandle::new(tokio::spawn(api::serve(http, Arc::clone(&node)))),
-            sources: AbortOnDropHandle::new(tokio::spawn(lead(Arc::clone(&node), sources))),
+            sources: AbortOnDropHandle::new(tokio::spawn(duty::run(Arc::clone(&node), sources))),
             node,
             dns,
         })
@@ -97,13 +102,13 @@ impl App {
 
     pub async fn shutdown(self) {
         self.drain();
-        self.dns.shutdown().await;
         self.sources.abort();
         self.node.replica.shutdown().await;
+        self.dns.shutdown().await;
     }
 }
 
-async fn sources(config: &Config) -> Result<(Vec<Box<dyn Source>>, Expected), StartError> {
+async fn sources(config: &Config) -> Result<(Sources, Expected), StartError> {
     let mut sources: Vec<Box<dyn Source>> = Vec::new();
     let mut expected = Expected::default();
     if let Some(path) = &config.zones {
@@ -118,7 +123,7 @@ async fn sources(config: &Config) -> Result<(Vec<Box<dyn Source>>, Expected), St
         }
     }
     expected.services = sources.iter().map(|source| source.id()).collect();
-    Ok((sources, expected))
+    Ok((sources.into(), expected))
 }
 
 /// Half the descriptors at most, so that DNS clients cannot starve the log or the informers.
@@ -127,41 +132,42 @@ fn max_connections() -> usize {
     usize::try_from(limit / 2).map_or(MAX_TCP_CONNECTIONS, |half| half.min(MAX_TCP_CONNECTIONS))
 }
 
-/// Runs the sources whenever this node leads.
-async fn lead(node: Arc<Node>, sources: Vec<Box<dyn Source>>) {
-    let stopped = loop {
-        let sink = match node.replica.next_leadership().await {
-            Ok(leadership) => leadership,
-            Err(stopped) => break stopped,
-        };
-        let run = sources.iter().zip(&node.reports).map(|(source, report)| {
-            let sink = &sink;
-            async move { source.run(&Publisher { report, sink }).await }
-        });
-        tokio::select! {
-            () = sink.lost() => tracing::info!("no longer the leader; the sources stop"),
-            Err(error) = try_join_all(run) => {
-                tracing::warn!(error = error.to_string(), "cannot commit; the sources stop");
-            }
-        }
-        tokio::time::sleep(PAUSE_BETWEEN_TERMS).await;
+/// Opens the peer listener, if there is to be one.
+fn peering(config: &Config) -> Result<Option<Peering>, StartError> {
+    if config.learner && config.join.is_empty() {
+        return Err("a learner cannot start a group; name a member with --join".into());
+    }
+    let Some(listen) = config.peer_listen else {
+        return Ok(None);
     };
-    tracing::error!(
-        error = stopped.to_string(),
-        "answers will no longer change; mend the data directory's disk and restart"
-    );
+    let advertised = config.peer_advertise.unwrap_or(listen);
+    if advertised.ip().is_unspecified() {
+        return Err("peers cannot call a wildcard address; give one with --peer-advertise".into());
+    }
+    let tls = config.peer_tls_dir.as_deref().map(Tls::load).transpose()?;
+    let mut all = [listen, advertised].into_iter().chain(config.join.clone());
+    if let Some(exposed) = all.find(|address| !address.ip().is_loopback() && tls.is_none()) {
+        let why = "and whoever reaches a peer can rewrite every name";
+        return Err(format!("{exposed} is not on loopback, {why}; add --peer-tls-dir").into());
+    }
+    let listener = bind_tcp(listen, "--peer-listen")?;
+    Ok(Some(Peering {
+        address: config.peer_advertise.unwrap_or(listener.local_addr()?),
+        listener,
+        tls,
+        join: config.join.clone(),
+        learner: config.learner,
+        learner_timeout: config.learner_timeout,
+    }))
 }
 
-#[async_trait::async_trait]
-impl Sink for Leadership {
-    fn records(&self) -> Records {
-        self.applied().records.clone()
-    }
-
-    async fn commit(&self, batch: Batch) -> Result<(), SinkError> {
-        let committed = Leadership::commit(self, Command::Write(batch)).await;
-        committed.map_err(|error| SinkError(error.into()))
-    }
+fn bind_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, BindError> {
+    let bound = listen::bind_tcp(address, true).and_then(TcpListener::from_std);
+    bound.map_err(|cause| BindError {
+        address,
+        flag,
+        cause,
+    })
 }
 
 fn log_displaced(event: &Event) {

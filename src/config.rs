@@ -13,6 +13,7 @@ use crate::source::ApiAccess;
 
 const MAX_WORKERS: u64 = 1024;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
+const MIN_LEARNER_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_RESYNC: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, clap::Args)]
@@ -103,6 +104,42 @@ pub struct Config {
     #[arg(long, env = "BCSDNS_NODE_ID", value_name = "NAME")]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     node_id: Option<String>,
+
+    /// A file with a token that the routes under /v1 then need; without it they are for loopback
+    #[arg(long, env = "BCSDNS_API_TOKEN_FILE", value_name = "FILE")]
+    pub api_token_file: Option<PathBuf>,
+
+    /// The address for the group's other nodes
+    #[arg(long, env = "BCSDNS_PEER_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub peer_listen: Option<SocketAddr>,
+
+    /// Where the other nodes reach that address [default: --peer-listen]
+    #[arg(long, env = "BCSDNS_PEER_ADVERTISE", value_name = "ADDR", value_parser = address)]
+    #[arg(requires = "peer_listen")]
+    pub peer_advertise: Option<SocketAddr>,
+
+    /// A folder with ca.crt, tls.crt and tls.key; needed unless all peers are on loopback
+    #[arg(
+        long,
+        env = "BCSDNS_PEER_TLS_DIR",
+        value_name = "DIR",
+        requires = "peer_listen"
+    )]
+    pub peer_tls_dir: Option<PathBuf>,
+
+    /// Any member's peer address; without one, an empty data directory starts a new group
+    #[arg(long, env = "BCSDNS_JOIN", value_name = "ADDR", value_delimiter = ',')]
+    #[arg(value_parser = address, requires = "peer_listen")]
+    pub join: Vec<SocketAddr>,
+
+    /// Follow the group without a vote
+    #[arg(long, env = "BCSDNS_LEARNER", value_parser = BoolishValueParser::new())]
+    pub learner: bool,
+
+    /// While this node leads, remove a learner that has been silent for this long
+    #[arg(long, env = "BCSDNS_LEARNER_TIMEOUT", value_name = "DURATION")]
+    #[arg(default_value = "1h", value_parser = learner_timeout)]
+    pub learner_timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -145,7 +182,7 @@ impl Config {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let parsed = match text.strip_prefix(':') {
         Some(port) => format!("[::]:{port}").parse(),
         None => text.parse(),
@@ -161,7 +198,15 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn at_least(least: Duration, text: &str) -> Result<Duration, String> {
+    let period = Some(duration(text)?).filter(|period| *period >= least);
+    period.ok_or_else(|| format!("it must be at least {least:?}"))
+}
+
 fn resync(text: &str) -> Result<Duration, String> {
-    let period = Some(duration(text)?).filter(|period| *period >= MIN_RESYNC);
-    period.ok_or_else(|| format!("it must be at least {MIN_RESYNC:?}"))
+    at_least(MIN_RESYNC, text)
+}
+
+fn learner_timeout(text: &str) -> Result<Duration, String> {
+    at_least(MIN_LEARNER_TIMEOUT, text)
 }

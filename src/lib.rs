@@ -10,6 +10,8 @@ mod api;
 mod app;
 mod cli;
 mod config;
+mod duty;
+mod http;
 mod listen;
 mod metrics;
 mod model;

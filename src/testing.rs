@@ -46,6 +46,7 @@ pub fn write(source: &str, changes: impl IntoIterator<Item = Change>) -> Command
         source: SourceId::local(source),
         changes: changes.into_iter().collect(),
         synced_at: Some(Timestamp(1)),
+        version: None,
     })
 }
 
@@ -102,6 +103,6 @@ impl Rig {
 
     pub fn apply(&mut self, command: Command) {
         let deltas = self.records.apply(command);
-        self.writer.apply(&deltas, &self.records);
+        self.writer.apply(&deltas, Some(&self.records));
     }
 }

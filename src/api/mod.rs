@@ -1,5 +1,7 @@
 //! HTTP: health, readiness, metrics and status.
 
+mod access;
+mod members;
 mod server;
 mod status;
 
@@ -7,19 +9,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get};
-use axum::{Extension, Json, Router};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 
+pub use access::read_token;
 pub use server::serve;
 
 use crate::metrics::ControlMetrics;
-use crate::model::{Command, Label, Records, SourceId};
-use crate::replica::Replica;
+use crate::model::{Command, Label, SourceId};
+use crate::replica::{Applied, Backup, Replica};
 use crate::source::Report;
 
 /// What the routes report on.
@@ -28,6 +31,7 @@ pub struct Node {
     pub cluster_id: Label,
     /// One for each source that this node is configured with.
     pub reports: Vec<Report>,
+    pub token_file: Option<std::path::PathBuf>,
     pub registry: Registry,
     pub metrics: ControlMetrics,
     /// Set on the way to shutdown, while DNS still answers.
@@ -42,12 +46,15 @@ type Shared = State<Arc<Node>>;
 
 impl Node {
     /// Why the node is not ready, if it is not. Losing a source that has once synced is no reason.
-    fn unready(&self, records: &Records) -> Option<String> {
+    fn unready(&self, applied: &Applied) -> Option<String> {
         if self.draining.load(Ordering::Relaxed) {
             return Some("shutting down".into());
         }
+        if !applied.complete {
+            return Some("not caught up with the group".into());
+        }
         let waiting = self.reports.iter().map(|report| &report.source);
-        let waiting = waiting.filter(|source| records.synced_at(source).is_none());
+        let waiting = waiting.filter(|source| applied.served.synced_at(source).is_none());
         let waiting: Vec<_> = waiting.map(SourceId::to_string).collect();
         (!waiting.is_empty()).then(|| format!("never synced: {}", waiting.join(", ")))
     }
@@ -60,8 +67,12 @@ impl Node {
 fn router(node: Arc<Node>) -> Router {
     Router::new()
         .route("/v1/status", get(status))
+        .route("/v1/snapshot", get(snapshot))
         .route("/v1/sources/{name}", delete(drop_source))
-        .route_layer(middleware::from_fn(loopback_only))
+        .route("/v1/members/{name}", delete(members::remove))
+        .route("/v1/members/{name}/promote", post(members::promote))
+        .route("/v1/members/{name}/lead", post(members::transfer))
+        .route_layer(middleware::from_fn_with_state(node.clone(), access::guard))
         .route("/health", get(async || "OK"))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
@@ -73,15 +84,8 @@ fn error(code: StatusCode, message: impl ToString) -> Response {
     (code, Json(body)).into_response()
 }
 
-async fn loopback_only(client: Extension<Client>, request: Request, next: Next) -> Response {
-    match client.0.0.ip().to_canonical().is_loopback() {
-        true => next.run(request).await,
-        false => error(StatusCode::FORBIDDEN, "only for clients on loopback"),
-    }
-}
-
 async fn ready(State(node): Shared) -> (StatusCode, String) {
-    match node.unready(&node.replica.applied().records) {
+    match node.unready(&node.replica.applied()) {
         None => (StatusCode::OK, "OK".into()),
         Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason),
     }
@@ -89,6 +93,21 @@ async fn ready(State(node): Shared) -> (StatusCode, String) {
 
 async fn status(State(node): Shared) -> Json<status::Status> {
     Json(status::Status::of(&node))
+}
+
+/// Needs no quorum: it is for when there is none.
+async fn snapshot(State(node): Shared) -> Response {
+    let applied = node.replica.applied();
+    if !applied.complete {
+        return error(
+            StatusCode::CONFLICT,
+            "this node has not caught up; ask another",
+        );
+    }
+    match tokio::task::spawn_blocking(move || Backup::encode(&applied.served)).await {
+        Ok(bytes) => bytes.into_response(),
+        Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, cause),
+    }
 }
 
 async fn metrics(State(node): Shared) -> Response {
@@ -123,6 +142,7 @@ async fn drop_source(State(node): Shared, Path(name): Path<String>) -> Response 
 
 #[cfg(test)]
 mod tests {
+    use axum::extract::Request;
     use tower::ServiceExt;
 
     use super::*;
@@ -133,16 +153,22 @@ mod tests {
         let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
         let (_, writer) = Store::new(Default::default());
         let router = router(Arc::new(Node {
-            replica: Replica::open(directory.path(), "a", writer).await.unwrap(),
+            replica: Replica::open(
+                crate::replica::Options::alone(directory.path(), "a"),
+                writer,
+            )
+            .await
+            .unwrap(),
             cluster_id: "local".parse().unwrap(),
             reports: Vec::new(),
+            token_file: None,
             metrics: ControlMetrics::register(&registry).unwrap(),
             registry,
             draining: AtomicBool::new(false),
         }));
         for (client, method, path, expected) in [
             ("192.0.2.7:1", "GET", "/health", 200),
-            ("192.0.2.7:1", "GET", "/ready", 200),
+            ("192.0.2.7:1", "POST", "/v1/members/a/lead", 403),
             ("192.0.2.7:1", "GET", "/metrics", 200),
             ("192.0.2.7:1", "GET", "/v1/status", 403),
             ("192.0.2.7:1", "DELETE", "/v1/sources/zones", 403),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Node;
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, Records, SourceId, Timestamp};
-use crate::replica::GroupStatus;
+use crate::replica::{GroupStatus, Role};
 use crate::source::{Problem, Report};
 
 /// How many rejected objects are listed for each source.
@@ -91,7 +91,7 @@ impl SourceStatus {
 impl Status {
     pub fn of(node: &Node) -> Self {
         let applied = node.replica.applied();
-        let records = &applied.records;
+        let records = &applied.served;
         let configured = node.reports.iter().map(|report| &report.source);
         let never_synced = configured.clone().any(|s| records.synced_at(s).is_none());
         let all: BTreeSet<_> = configured.chain(records.sources()).collect();
@@ -110,9 +110,9 @@ impl Status {
         Self {
             group,
             version: env!("CARGO_PKG_VERSION"),
-            ready: node.unready(records).is_none(),
+            ready: node.unready(&applied).is_none(),
             applied: applied.index,
-            digest: records.digest().to_string(),
+            digest: applied.records.digest().to_string(),
             clusters: vec![ClusterStatus { id, state }],
             sources,
         }
@@ -122,6 +122,20 @@ impl Status {
         metrics.ready.set(self.ready.into());
         metrics.applied_index.set(self.applied as i64);
         metrics.raft_stopped.set(self.group.error.is_some().into());
+        let group = &self.group;
+        metrics.term.set(group.term as i64);
+        metrics.has_leader.set(group.leader.is_some().into());
+        for (role, name) in Role::ALL {
+            let gauge = metrics.role.with_label_values(&[name]);
+            gauge.set((role == group.role).into());
+        }
+        metrics.lag.reset();
+        for member in &group.members {
+            if let Some(lag) = member.lag {
+                let gauge = metrics.lag.with_label_values(&[&member.node]);
+                gauge.set(lag as i64);
+            }
+        }
         for source in &self.sources {
             let label = &[&source.name];
             let objects = metrics.source_objects.with_label_values(label);

@@ -22,6 +22,11 @@ pub struct ControlMetrics {
     pub applied_index: IntGauge,
     pub raft_stopped: IntGauge,
     pub ready: IntGauge,
+    pub role: IntGaugeVec,
+    pub term: IntGauge,
+    pub has_leader: IntGauge,
+    pub lag: IntGaugeVec,
+    pub elections_won: IntCounter,
 }
 
 impl ControlMetrics {
@@ -39,7 +44,7 @@ impl ControlMetrics {
             )?,
             writes: new.counter(
                 "coredns_bcsscheduler_storage_operator_total",
-                "Changes that this node committed to the log.",
+                "Changes to records that this node read from a source.",
                 &["operator"],
             )?,
             write_latency: new.latency(
@@ -80,8 +85,26 @@ impl ControlMetrics {
             applied_index: single("bcsdns_raft_applied_index", "The last log entry applied.")?,
             raft_stopped: single(
                 "bcsdns_raft_stopped",
-                "1 if a storage error has stopped the log, so that answers no longer change.",
+                "1 if a storage error has stopped the log.",
             )?,
+            role: new.gauge("bcsdns_raft_role", "1 for this node's role.", &["role"])?,
+            term: single(
+                "bcsdns_raft_term",
+                "The raft term, which each election raises.",
+            )?,
+            has_leader: single(
+                "bcsdns_raft_has_leader",
+                "1 if a leader with a quorum is known.",
+            )?,
+            lag: new.gauge(
+                "bcsdns_raft_lag_entries",
+                "On the leader, entries that a member lacks.",
+                &["member"],
+            )?,
+            elections_won: new.add(IntCounter::new(
+                "bcsdns_raft_leaderships_total",
+                "Times that this node began to lead.",
+            )?)?,
             ready: single("bcsdns_ready", "1 if /ready gives 200.")?,
         };
         for operation in Operation::ALL {

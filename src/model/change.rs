@@ -16,6 +16,14 @@ pub enum Command {
     Drop(SourceId),
 }
 
+impl Command {
+    pub fn source(&self) -> &SourceId {
+        match self {
+            Self::Write(Batch { source, .. }) | Self::Drop(source) => source,
+        }
+    }
+}
+
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -32,7 +40,13 @@ pub struct Batch {
     pub changes: Vec<Change>,
     /// With these changes the source is complete, as it was at this time.
     pub synced_at: Option<Timestamp>,
+    /// No change in it is newer than this, if the source has versions.
+    pub version: Option<SourceVersion>,
 }
+
+/// A point in the history of one source. Later ones are larger, until the source is restored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceVersion(pub u64);
 
 impl Batch {
     /// A batch stops growing at this many encoded bytes. One object is never split.
@@ -43,6 +57,7 @@ impl Batch {
         source: &SourceId,
         changes: impl IntoIterator<Item = Change>,
         synced_at: Option<Timestamp>,
+        version: Option<SourceVersion>,
     ) -> impl Iterator<Item = Self> {
         let mut changes = changes.into_iter().peekable();
         let mut finished = false;
@@ -60,6 +75,7 @@ impl Batch {
                 source: source.clone(),
                 changes: packed,
                 synced_at: synced_at.filter(|_| finished),
+                version,
             })
         })
     }

@@ -9,7 +9,7 @@ mod name;
 mod object;
 mod records;
 
-pub use change::{Batch, Change, Command, Operation, Timestamp};
+pub use change::{Batch, Change, Command, Operation, SourceVersion, Timestamp};
 pub use key::{Cluster, ObjectId, ObjectKey, ServiceKey, ServiceKeyRef, SourceId};
 pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
 pub use object::{

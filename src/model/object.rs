@@ -16,6 +16,9 @@ pub enum Object {
 }
 
 impl Object {
+    /// The most that one may take when encoded: it must fit in a call between peers.
+    pub const MAX_BYTES: usize = 64 << 20;
+
     /// The service that this object is a part of.
     pub fn claim(&self) -> Option<&Claim> {
         match self {

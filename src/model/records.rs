@@ -6,18 +6,22 @@ use std::sync::Arc;
 
 use immutable_chunkmap::map::Map;
 
-use super::{Batch, Change, Command, Object, ObjectId, ObjectKey, SourceId, Timestamp};
+use super::{
+    Batch, Change, Command, Object, ObjectId, ObjectKey, SourceId, SourceVersion, Timestamp,
+};
 
 #[derive(Clone, Default)]
 pub struct Records {
     sources: BTreeMap<Arc<SourceId>, SourceRecords>,
-    digest: Digest,
 }
 
 #[derive(Clone, Default)]
 struct SourceRecords {
     synced_at: Option<Timestamp>,
+    /// Every change up to this one is held.
+    version: Option<SourceVersion>,
     objects: Map<ObjectId, Arc<Object>, 64>,
+    digest: Digest,
 }
 
 /// How one object differs between two states.
@@ -65,6 +69,7 @@ impl Records {
                     source: source.clone(),
                     changes,
                     synced_at: None,
+                    version: None,
                 });
                 self.sources.remove(&source);
                 deltas
@@ -76,7 +81,9 @@ impl Records {
         let entry = self.sources.entry(Arc::new(batch.source));
         let source = Arc::clone(entry.key());
         let held = entry.or_default();
-        held.synced_at = batch.synced_at.or(held.synced_at);
+        if batch.synced_at.is_some() {
+            (held.synced_at, held.version) = (batch.synced_at, batch.version);
+        }
 
         let mut deltas = Vec::with_capacity(batch.changes.len());
         for change in batch.changes {
@@ -94,7 +101,7 @@ impl Records {
             let source = Arc::clone(&source);
             let key = ObjectKey { source, id };
             let delta = Delta { key, old, new };
-            self.digest.update(&delta);
+            held.digest.update(&delta);
             deltas.push(delta);
         }
         deltas
@@ -127,7 +134,7 @@ impl Records {
         self.sources.iter().flat_map(|(source, held)| {
             let objects = held.objects.into_iter();
             let puts = objects.map(|(id, object)| Change::Put(id.clone(), Arc::clone(object)));
-            Batch::pack(source, puts, held.synced_at)
+            Batch::pack(source, puts, held.synced_at, held.version)
         })
     }
 
@@ -152,13 +159,26 @@ impl Records {
         self.sources.get(source)?.synced_at
     }
 
+    pub fn version(&self, source: &SourceId) -> Option<SourceVersion> {
+        self.sources.get(source)?.version
+    }
+
+    /// Makes one source's records those that `other` has.
+    pub fn take_source(&mut self, source: &SourceId, other: &Self) {
+        match other.sources.get_key_value(source) {
+            Some((id, held)) => self.sources.insert(Arc::clone(id), held.clone()),
+            None => self.sources.remove(source),
+        };
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &SourceId> {
         self.sources.keys().map(Arc::as_ref)
     }
 
     /// Covers the objects and nothing else.
     pub fn digest(&self) -> Digest {
-        self.digest
+        let digests = self.sources.values().map(|held| held.digest.0);
+        Digest(digests.fold(0, u128::wrapping_add))
     }
 }
 

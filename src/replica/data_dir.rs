@@ -30,8 +30,8 @@ pub enum OpenError {
     )]
     Newer { path: PathBuf, found: u32 },
     #[error(
-        "the data directory {path:?} is damaged ({cause}); restore it from a backup, or move it \
-         aside and the records are read from their sources again"
+        "the data directory {path:?} is damaged ({cause}); move it aside and start again: the \
+         records then come from the group, with --join, or from their sources"
     )]
     Damaged { path: PathBuf, cause: String },
     #[error(
@@ -57,6 +57,10 @@ impl OpenError {
 pub struct DataDir {
     path: PathBuf,
     _lock: File,
+}
+
+pub fn is_in_use(path: &Path) -> bool {
+    path.join(DATABASE).exists()
 }
 
 fn open_or_create(path: &Path) -> io::Result<File> {

@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 
 use super::data_dir::{CommitMark, DataDir, OpenError};
 use super::dry_run::DryRun;
-use super::format::{Entry, Identity, Position, SnapshotHead, Vote, decode};
-use super::types::Chunks;
+use super::format::{Entry, Position, SnapshotHead, Vote, decode};
+use super::types::{Chunks, GroupId, NodeId};
 use crate::model::encode;
 
 type Table = TableDefinition<'static, u64, &'static [u8]>;
@@ -31,10 +31,11 @@ const SINGLES: Table = TableDefinition::new("meta");
 /// The keys of [`SINGLES`].
 #[derive(Clone, Copy)]
 enum Single {
-    Identity = 1,
+    Node = 1,
     Vote = 2,
     Purged = 3,
     Snapshot = 4,
+    Group = 5,
 }
 
 /// The state is in memory and the log is read about once, so redb needs little cache.
@@ -46,7 +47,7 @@ type Result<T> = std::result::Result<T, redb::Error>;
 
 pub struct Disk {
     database: Database,
-    identity: Identity,
+    node: NodeId,
     commit_mark: CommitMark,
     /// The weight of the entries after the snapshot, and the snapshot's size.
     log_weight: AtomicU64,
@@ -84,23 +85,20 @@ fn write(database: &Database, change: impl FnOnce(&WriteTransaction) -> Result<(
 }
 
 fn create(path: &Path) -> Result<()> {
-    let identity = Identity {
-        group: fastrand::u64(..),
-        node: fastrand::u64(..).into(),
-    };
+    let node = NodeId::from(fastrand::u64(..));
     write(&builder().create(path)?, |txn| {
         txn.open_table(LOG)?;
         txn.open_table(CHUNKS)?;
-        set(txn, Single::Identity, &identity)
+        set(txn, Single::Node, &node)
     })
 }
 
 /// Verifies every checksum without writing to the file.
-fn inspect(file: DryRun) -> Result<Option<Identity>> {
+fn inspect(file: DryRun) -> Result<Option<NodeId>> {
     let mut builder = builder();
     builder.set_check_integrity_on_open(true);
     let database = builder.create_with_backend(file)?;
-    get(&database.begin_read()?, Single::Identity)
+    get(&database.begin_read()?, Single::Node)
 }
 
 impl Disk {
@@ -113,13 +111,13 @@ impl Disk {
             let create = |new: &Path| create(new).map_err(io::Error::other);
             directory.create(&file, create).map_err(io)?;
         }
-        let identity = inspect(DryRun::open(&file).map_err(io)?)
+        let node = inspect(DryRun::open(&file).map_err(io)?)
             .map_err(|cause| OpenError::damaged(path, cause))?
             .ok_or_else(|| OpenError::damaged(path, "the database is empty"))?;
 
         let disk = Self {
             database: builder().open(&file).map_err(|e| redb(e.into()))?,
-            identity,
+            node,
             commit_mark: directory.commit_mark().map_err(io)?,
             log_weight: AtomicU64::new(0),
             snapshot_bytes: AtomicU64::new(0),
@@ -140,8 +138,19 @@ impl Disk {
         result.map_err(io::Error::other)
     }
 
-    pub fn identity(&self) -> Identity {
-        self.identity
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    /// A group of which this node holds nothing binds it only while it is still `joining`.
+    pub fn group(&self, joining: bool) -> Result<Option<GroupId>> {
+        let untouched = self.vote()?.is_none() && self.log_ends()?.1.is_none();
+        let group = get(&self.database.begin_read()?, Single::Group)?;
+        Ok(group.filter(|_| joining || !untouched))
+    }
+
+    pub fn save_group(&self, group: GroupId) -> Result<()> {
+        write(&self.database, |txn| set(txn, Single::Group, &group))
     }
 
     pub fn vote(&self) -> Result<Option<Vote>> {
@@ -162,14 +171,23 @@ impl Disk {
             return Ok(None);
         };
         let at = Bound::Included(mark.index);
-        let entries = self.entries((at, at))?;
+        let entries = self.entries((at, at), usize::MAX)?;
         Ok(entries.iter().any(|e| e.position == mark).then_some(mark))
     }
 
-    pub fn entries(&self, range: (Bound<u64>, Bound<u64>)) -> Result<Vec<Entry>> {
+    /// Stops after the entry that takes it past `max_bytes`.
+    pub fn entries(&self, range: (Bound<u64>, Bound<u64>), max_bytes: usize) -> Result<Vec<Entry>> {
         let table = self.database.begin_read()?.open_table(LOG)?;
-        let rows = table.range(range)?;
-        rows.map(|row| Ok(decode(row?.1.value())?)).collect()
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for row in table.range(range)? {
+            let (_, value) = row?;
+            entries.push(decode(value.value())?);
+            bytes += value.value().len();
+            if bytes > max_bytes {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     /// The last entry purged, and the last entry there has been.

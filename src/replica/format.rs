@@ -21,14 +21,6 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
-/// Who the directory belongs to.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Identity {
-    /// Random. Tells this group's data from another's.
-    pub group: u64,
-    pub node: NodeId,
-}
-
 /// A place in the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {

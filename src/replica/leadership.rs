@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::{ReadPolicy, ServerState};
 
-use super::types::{LeaderId, Raft};
-use super::{Applied, Replica};
+use super::types::LeaderId;
+use super::{Applied, Core, LEADER_TIMEOUT, Replica};
 use crate::model::Command;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,21 +26,23 @@ pub enum CommitError {
 
 /// Writes through this are refused once its term is over, even if this node leads a later one.
 pub struct Leadership {
-    raft: Raft,
+    core: Arc<Core>,
     leader: LeaderId,
-    applied: Arc<ArcSwap<Applied>>,
 }
 
 impl Replica {
     /// This node's leadership, with every earlier leader's writes applied.
     pub async fn leadership(&self) -> Result<Leadership, CommitError> {
-        let leader = self.raft.as_leader().map_err(|_| CommitError::NotLeader)?;
-        let caught_up = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        let leader = self
+            .core
+            .raft
+            .as_leader()
+            .map_err(|_| CommitError::NotLeader)?;
+        let caught_up = self.core.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         match tokio::time::timeout(COMMIT_TIMEOUT, caught_up).await {
             Ok(Ok(_)) => Ok(Leadership {
-                raft: self.raft.clone(),
+                core: Arc::clone(&self.core),
                 leader: *leader.leader_id(),
-                applied: Arc::clone(&self.applied),
             }),
             Ok(Err(_)) => Err(CommitError::NotLeader),
             Err(_) => Err(CommitError::Timeout),
@@ -50,7 +51,7 @@ impl Replica {
 
     /// Waits until this node leads. Fails only when the log has stopped for good.
     pub async fn next_leadership(&self) -> Result<Leadership, CommitError> {
-        let mut metrics = self.raft.metrics();
+        let mut metrics = self.core.raft.metrics();
         loop {
             if let Err(fatal) = &metrics.borrow_and_update().running_state {
                 return Err(CommitError::Stopped(fatal.to_string()));
@@ -67,13 +68,13 @@ impl Replica {
 
 impl Leadership {
     pub fn applied(&self) -> Arc<Applied> {
-        self.applied.load_full()
+        self.core.serving.applied()
     }
 
     /// Returns once the command is on disk and queries see it.
     pub async fn commit(&self, command: Command) -> Result<(), CommitError> {
         let (responder, outcome) = ProgressResponder::complete_only();
-        let write = self.raft.write(command).with_leader(self.leader);
+        let write = self.core.raft.write(command).with_leader(self.leader);
         let commit = async {
             let sent = write.responder(responder).await;
             sent.map_err(|fatal| CommitError::Stopped(fatal.to_string()))?;
@@ -86,16 +87,19 @@ impl Leadership {
         result.map_err(|_| CommitError::Timeout)?
     }
 
-    /// Returns when the term is over.
+    /// Returns when the term is over, or a majority has stopped answering.
     pub async fn lost(&self) {
         // The same channel that the term was read from: another may not show it yet.
-        let mut metrics = self.raft.metrics();
+        let mut metrics = self.core.raft.metrics();
         loop {
             let leads = {
                 let now = metrics.borrow_watched();
                 now.state == ServerState::Leader && now.vote.leader_id == self.leader
             };
-            if !leads || metrics.changed().await.is_err() {
+            let cut_off = self.core.leader_silence() > LEADER_TIMEOUT;
+            // Silence is no change to be woken by.
+            let changed = tokio::time::timeout(LEADER_TIMEOUT / 4, metrics.changed());
+            if !leads || cut_off || matches!(changed.await, Ok(Err(_))) {
                 return;
             }
         }

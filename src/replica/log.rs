@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
@@ -11,6 +11,9 @@ use openraft::{OptionalSend, RaftLogReader};
 use super::disk::Disk;
 use super::format;
 use super::types::{Entry, LogId, Types, Vote};
+
+/// About how much of the log goes to a peer in one call.
+const BYTES_PER_CALL: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Log {
@@ -21,6 +24,14 @@ impl Log {
     pub fn new(disk: Arc<Disk>) -> Self {
         Self { disk }
     }
+
+    async fn read(&self, range: (Bound<u64>, Bound<u64>), bytes: usize) -> io::Result<Vec<Entry>> {
+        let entries = self
+            .disk
+            .run(move |disk| disk.entries(range, bytes))
+            .await?;
+        entries.into_iter().map(TryInto::try_into).collect()
+    }
 }
 
 impl RaftLogReader<Types> for Log {
@@ -29,8 +40,12 @@ impl RaftLogReader<Types> for Log {
         R: RangeBounds<u64> + Clone + Debug + OptionalSend,
     {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
-        let entries = self.disk.run(move |disk| disk.entries(range)).await?;
-        entries.into_iter().map(TryInto::try_into).collect()
+        self.read(range, usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let range = (Bound::Included(start), Bound::Excluded(end));
+        self.read(range, BYTES_PER_CALL).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -1,57 +1,40 @@
-//! The state machine: applies commands to the records, and passes what changed to the store.
+//! The state machine: hands committed entries and snapshots on, and takes snapshots.
 //!
 //! It lives in memory. A restart rebuilds it from the snapshot and the committed log.
 
 use std::io;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder};
 
 use super::disk::Disk;
 use super::format::{SnapshotHead, decode};
+use super::serving::Serving;
 use super::types::{Chunks, LogId, Membership, Snapshot, SnapshotMeta, Types};
 use crate::model::{Command, Records, encode};
-use crate::store::Writer;
-
-/// The records as of one log index. Queries see them too by the time this is published.
-#[derive(Default)]
-pub struct Applied {
-    pub index: u64,
-    pub records: Records,
-}
 
 pub struct Machine {
     disk: Arc<Disk>,
-    store: Writer,
-    records: Records,
+    serving: Arc<Serving>,
     /// The last entry applied, and the membership as of it.
     meta: SnapshotMeta,
-    published: Arc<ArcSwap<Applied>>,
 }
 
 impl Machine {
-    pub fn new(disk: Arc<Disk>, store: Writer) -> Self {
+    pub fn new(disk: Arc<Disk>, serving: Arc<Serving>) -> Self {
+        let meta = SnapshotMeta::default();
         Self {
             disk,
-            store,
-            records: Records::default(),
-            meta: SnapshotMeta::default(),
-            published: Arc::default(),
+            serving,
+            meta,
         }
     }
 
-    pub fn applied(&self) -> Arc<ArcSwap<Applied>> {
-        Arc::clone(&self.published)
-    }
-
-    fn publish(&self) {
-        self.published.store(Arc::new(Applied {
-            index: self.meta.last_log_id.map_or(0, |id| id.index),
-            records: self.records.clone(),
-        }));
+    fn lists_this_node(&self) -> bool {
+        let members = &self.meta.last_membership;
+        members.get_node(&self.disk.node()).is_some()
     }
 }
 
@@ -68,18 +51,16 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Normal(command) => {
-                    let deltas = self.records.apply(command);
-                    self.store.apply(&deltas, &self.records);
-                }
+            let command = match entry.payload {
+                EntryPayload::Blank => None,
+                EntryPayload::Normal(command) => Some(command),
                 EntryPayload::Membership(members) => {
                     self.meta.last_membership = Membership::new(Some(entry.log_id), members);
+                    None
                 }
-            }
+            };
             self.meta.last_log_id = Some(entry.log_id);
-            self.publish();
+            (self.serving).apply(entry.log_id.index, command, self.lists_this_node());
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -91,11 +72,10 @@ impl RaftStateMachine<Types> for Machine {
         Builder {
             disk: Arc::clone(&self.disk),
             meta: self.meta.clone(),
-            records: self.records.clone(),
+            records: self.serving.applied().records.clone(),
         }
     }
 
-    /// Only the difference reaches the store, so no query sees a gap and subscribers see changes.
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, chunks: Chunks) -> io::Result<()> {
         let head = SnapshotHead::from(meta);
         let load = move |disk: &Disk| {
@@ -107,9 +87,9 @@ impl RaftStateMachine<Types> for Machine {
             Ok(records)
         };
         let records = self.disk.run(load).await?;
-        self.store.apply(&self.records.diff(&records), &records);
-        (self.records, self.meta) = (records, meta.clone());
-        self.publish();
+        self.meta = meta.clone();
+        let index = meta.last_log_id.map_or(0, |id| id.index);
+        self.serving.install(index, records, self.lists_this_node());
         Ok(())
     }
 

@@ -1,143 +1,293 @@
 //! Makes changes durable and ordered: an openraft group, with its log and snapshots in redb.
 //!
-//! openraft's types stay inside this module, and out of the bytes on disk.
+//! openraft's types stay inside this module, and out of the bytes on disk and on the wire.
 
+mod backup;
 mod compaction;
 mod data_dir;
+mod detached;
 mod disk;
 mod dry_run;
 mod format;
 mod leadership;
 mod log;
 mod machine;
-mod network;
+mod membership;
+mod peer;
+mod serving;
+mod status;
 mod types;
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, ServerState, SnapshotPolicy};
-use serde::Serialize;
-use tokio_util::task::AbortOnDropHandle;
+use openraft::{Config, Instant as _, SnapshotPolicy};
+use tokio::task::JoinSet;
 
+pub use backup::Backup;
 pub use data_dir::OpenError;
+pub use detached::Detached;
 pub use leadership::Leadership;
-pub use machine::Applied;
+pub use membership::{ManageError, Request};
+pub use peer::Tls;
+pub use serving::Applied;
+pub use status::{GroupStatus, Role};
 
 use crate::store::Writer;
 use disk::Disk;
-use types::{Member, Raft};
+use peer::Peers;
+use types::{GroupId, Member, Metrics, NodeId, Raft};
+
+/// A leader that has been silent for this long, or has not heard from a majority, counts as gone.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long handing over the leadership may delay a shutdown.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Says whether this node could read its sources now.
+pub type Probe = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
+
+pub struct Options {
+    pub probe: Probe,
+    pub directory: PathBuf,
+    pub name: String,
+    /// Nothing for a node that can only be a group of one.
+    pub peering: Option<Peering>,
+}
+
+impl Options {
+    /// For a node without peers, which nobody can ask about its sources.
+    pub fn alone(directory: &std::path::Path, name: &str) -> Self {
+        Self {
+            directory: directory.into(),
+            name: name.into(),
+            peering: None,
+            probe: Box::new(|| Box::pin(async { false })),
+        }
+    }
+}
+
+pub struct Peering {
+    pub listener: tokio::net::TcpListener,
+    /// Where peers reach the listener.
+    pub address: SocketAddr,
+    pub tls: Option<Tls>,
+    /// Members to join through. With none, a new data directory founds a group.
+    pub join: Vec<SocketAddr>,
+    /// Never ask for a vote.
+    pub learner: bool,
+    /// When this node leads, it removes a learner that has been silent for this long.
+    pub learner_timeout: Duration,
+}
 
 pub struct Replica {
+    core: Arc<Core>,
+    _tasks: JoinSet<()>,
+}
+
+/// What the replica's tasks share.
+struct Core {
     raft: Raft,
-    name: String,
-    applied: Arc<ArcSwap<Applied>>,
-    _compaction: AbortOnDropHandle<()>,
+    disk: Arc<Disk>,
+    peers: Arc<Peers>,
+    serving: Arc<serving::Serving>,
+    probe: Probe,
+    /// This node, as the membership should have it.
+    member: Member,
+    /// When a leader last called; before any has, when this node started.
+    leader_heard_at: Mutex<Instant>,
+    term_began: Mutex<(u64, Instant)>,
+    join_error: Mutex<Option<String>>,
+    /// Held by the leader through each change of membership.
+    managing: tokio::sync::Mutex<()>,
+    /// When this node, as leader, first saw each member.
+    listed_at: Mutex<BTreeMap<NodeId, Instant>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Leader,
-    Follower,
-    Candidate,
-    Learner,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The group as this node sees it. Nodes go by the names that people gave them.
-#[derive(Debug, Serialize)]
-pub struct GroupStatus {
-    pub node: String,
-    pub role: Role,
-    pub leader: Option<String>,
-    pub term: u64,
-    pub members: Vec<MemberStatus>,
-    /// Why the log has stopped, if it has. What was applied is still served.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
+impl Core {
+    fn metrics(&self) -> Metrics {
+        self.raft.metrics().borrow_watched().clone()
+    }
 
-#[derive(Debug, Serialize)]
-pub struct MemberStatus {
-    pub node: String,
-    pub voter: bool,
+    fn heard_from_leader(&self) {
+        *lock(&self.leader_heard_at) = Instant::now();
+    }
+
+    /// The time since this node last knew of a leader with a quorum, which may be itself.
+    fn leader_silence(&self) -> Duration {
+        let metrics = self.metrics();
+        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+        let acknowledged = metrics.last_quorum_acked.map(|at| at.elapsed());
+        let called = lock(&self.leader_heard_at).elapsed();
+        let silence = match metrics.current_leader == Some(metrics.id) {
+            _ if metrics.running_state.is_err() => Duration::MAX,
+            true if alone => Duration::ZERO,
+            // A majority has just voted for it, if none has answered it yet.
+            true => acknowledged.unwrap_or_else(|| self.time_in_term(metrics.current_term)),
+            false => called,
+        };
+        // A leader that is deposed has not been without one since it was last a follower.
+        if silence < called
+            && let Some(then) = Instant::now().checked_sub(silence)
+        {
+            *lock(&self.leader_heard_at) = then;
+        }
+        silence
+    }
+
+    /// The time since this was first asked about `term`.
+    fn time_in_term(&self, term: u64) -> Duration {
+        let mut known = lock(&self.term_began);
+        if known.0 != term {
+            *known = (term, Instant::now());
+        }
+        known.1.elapsed()
+    }
+
+    fn join_error(&self) -> Option<String> {
+        lock(&self.join_error).clone()
+    }
+
+    fn set_join_error(&self, error: Option<String>) {
+        let mut known = lock(&self.join_error);
+        if let Some(error) = error.as_ref().filter(|_| *known != error) {
+            tracing::warn!(error, "out of touch with the group; retrying");
+        }
+        *known = error;
+    }
+
+    fn listed_at(&self) -> MutexGuard<'_, BTreeMap<NodeId, Instant>> {
+        lock(&self.listed_at)
+    }
+
+    /// Founds a group if this node has none and is told of none.
+    async fn start(&self, joining: bool) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let id = self.peers.node;
+        if !joining && !self.raft.is_initialized().await? {
+            // Also after a join that never completed: that group's id must not be used twice.
+            let group = GroupId::random();
+            self.disk.run(move |disk| disk.save_group(group)).await?;
+            self.peers.group.get_or_init(|| group);
+            let founder = BTreeMap::from([(id, self.member.clone())]);
+            self.raft.initialize(founder).await?;
+        } else if self.raft.voter_ids().eq([id]) {
+            // Nobody else can lead, so there is no reason to wait for a timeout.
+            self.raft.trigger().elect(false).await?;
+        }
+        Ok(())
+    }
 }
 
 impl Replica {
-    /// Opens the data directory, founding a group of one if it is new. On return `store` holds
-    /// the last applied state, whether or not there is a leader.
-    pub async fn open(directory: &Path, name: &str, store: Writer) -> Result<Self, OpenError> {
-        let path = directory.to_owned();
+    /// Opens the data directory. On return `store` holds the last applied state, whether or not
+    /// there is a leader.
+    pub async fn open(options: Options, store: Writer) -> Result<Self, OpenError> {
+        let (directory, mut peering) = (&options.directory, options.peering);
+        let path = directory.clone();
         let opened = tokio::task::spawn_blocking(move || Disk::open(&path)).await;
         let disk = Arc::new(opened.map_err(|panic| OpenError::damaged(directory, panic))??);
-        let machine = machine::Machine::new(Arc::clone(&disk), store);
-        let applied = machine.applied();
-
-        let id = disk.identity().node;
-        let log = log::Log::new(Arc::clone(&disk));
-        let raft = Raft::new(id, Arc::new(config()), network::NoPeers, log, machine).await;
-        let raft = raft.map_err(|error| OpenError::damaged(directory, error))?;
-
-        let start = async {
-            if !raft.is_initialized().await? {
-                let founder = BTreeMap::from([(id, Member::named(name))]);
-                raft.initialize(founder).await?;
-            } else if raft.voter_ids().eq([id]) {
-                // Nobody else can lead, so there is no reason to wait for a timeout.
-                raft.trigger().elect(false).await?;
-            }
-            Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
+        let joining = peering.as_ref().is_some_and(|p| !p.join.is_empty());
+        let group = disk.run(move |disk| disk.group(joining)).await;
+        let group = group.map_err(|cause| OpenError::damaged(directory, cause))?;
+        let member = Member {
+            name: options.name,
+            address: peering.as_ref().map(|peering| peering.address),
+            learner: peering.as_ref().is_some_and(|peering| peering.learner),
         };
-        if let Err(error) = start.await {
+        let tls = peering.as_mut().and_then(|peering| peering.tls.take());
+        let peers = Peers::new(disk.node(), group, member.address, tls);
+
+        let serving = serving::Serving::new(store);
+        let machine = machine::Machine::new(Arc::clone(&disk), Arc::clone(&serving));
+        let (network, log) = (peer::Network(peers.clone()), log::Log::new(disk.clone()));
+        let raft = Raft::new(peers.node, Arc::new(config()), network, log, machine).await;
+        let core = Arc::new(Core {
+            raft: raft.map_err(|error| OpenError::damaged(directory, error))?,
+            disk,
+            peers,
+            serving,
+            probe: options.probe,
+            member,
+            leader_heard_at: Mutex::new(Instant::now()),
+            term_began: Mutex::new((0, Instant::now())),
+            join_error: Mutex::default(),
+            managing: Default::default(),
+            listed_at: Mutex::default(),
+        });
+        if let Err(error) = core.start(joining).await {
             // What is stored is still worth serving, for instance from a full disk.
             tracing::error!(error = error.to_string(), "cannot start the log");
         }
 
-        let compaction = tokio::spawn(compaction::run(raft.clone(), disk));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(compaction::run(core.raft.clone(), Arc::clone(&core.disk)));
+        if let Some(peering) = peering {
+            tasks.spawn(peer::serve(peering.listener, Arc::clone(&core)));
+            tasks.spawn(membership::announce(Arc::clone(&core), peering.join));
+            tasks.spawn(membership::tend(Arc::clone(&core), peering.learner_timeout));
+        } else if core.metrics().membership_config.nodes().count() > 1 {
+            let advice = "this node belongs to a group, and needs --peer-listen to follow it";
+            core.set_join_error(Some(advice.into()));
+        }
         Ok(Self {
-            raft,
-            name: name.to_owned(),
-            applied,
-            _compaction: AbortOnDropHandle::new(compaction),
+            core,
+            _tasks: tasks,
         })
     }
 
     pub fn applied(&self) -> Arc<Applied> {
-        self.applied.load_full()
+        self.core.serving.applied()
     }
 
-    pub fn status(&self) -> GroupStatus {
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let membership = metrics.membership_config.membership();
-        let name = |id| match id == metrics.id {
-            true => Some(self.name.clone()),
-            false => Some(membership.get_node(&id)?.name.clone()),
-        };
-        let members = membership.nodes().map(|(&id, _)| MemberStatus {
-            node: name(id).unwrap_or_default(),
-            voter: membership.voter_ids().any(|voter| voter == id),
-        });
-        let error = metrics.running_state.as_ref().err();
-        GroupStatus {
-            node: self.name.clone(),
-            role: match metrics.state {
-                ServerState::Leader => Role::Leader,
-                ServerState::Candidate => Role::Candidate,
-                ServerState::Learner => Role::Learner,
-                ServerState::Follower | ServerState::Shutdown => Role::Follower,
-            },
-            leader: (metrics.current_leader.filter(|_| error.is_none())).and_then(name),
-            term: metrics.current_term,
-            members: members.collect(),
-            error: error.map(ToString::to_string),
+    pub fn leads(&self) -> bool {
+        self.core.raft.is_leader()
+    }
+
+    pub fn has_other_voters(&self) -> bool {
+        let mut voters = self.core.raft.voter_ids();
+        voters.any(|id| id != self.core.peers.node)
+    }
+
+    /// Makes a voter that can read its sources the leader, and returns its name.
+    pub async fn hand_over_to_a_reader(&self) -> Option<String> {
+        let members = self.core.metrics().membership_config;
+        for id in members.voter_ids().filter(|&id| id != self.core.peers.node) {
+            let mut client = peer::Client::new(&self.core.peers);
+            let name = members.get_node(&id)?.name.clone();
+            let transfer = Request::Transfer(Some(name.clone()));
+            if client.call(id, peer::Call::Probe).await.is_ok()
+                && self.core.manage(transfer, false).await.is_ok()
+            {
+                return Some(name);
+            }
         }
+        None
     }
 
+    /// Has the leader carry out `request`, whichever member this is.
+    pub async fn manage(&self, request: Request) -> Result<(), ManageError> {
+        self.core.manage(request, true).await
+    }
+
+    /// Hands over the leadership if there is anyone to take it, and stops the log.
     pub async fn shutdown(&self) {
-        if let Err(error) = self.raft.shutdown().await {
+        let raft = &self.core.raft;
+        if self.leads() && self.has_other_voters() {
+            let transfer = self.core.manage(Request::Transfer(None), false);
+            match tokio::time::timeout(HAND_OVER_TIMEOUT, transfer).await {
+                Ok(Ok(())) => tracing::info!("handed over the leadership"),
+                _ => tracing::warn!("no voter took over the leadership"),
+            }
+        }
+        if let Err(error) = raft.shutdown().await {
             tracing::warn!(%error, "the log did not stop cleanly");
         }
     }
@@ -146,9 +296,13 @@ impl Replica {
 fn config() -> Config {
     Config {
         cluster_name: "bcsdns".into(),
-        heartbeat_interval: 200,
-        election_timeout_min: 800,
-        election_timeout_max: 1200,
+        // A dead leader is replaced after its lease, which is the longest timeout, and one more.
+        heartbeat_interval: 150,
+        election_timeout_min: 600,
+        election_timeout_max: 900,
+        enable_pre_vote: Some(true),
+        // A leader that can send but not receive would otherwise keep the others from electing.
+        quorum_loss_probe_interval: Some(3000),
         // A restored leader would skip the election, and with it the signal to start the sources.
         enable_leader_restore: Some(false),
         // openraft counts entries, which differ in size a thousandfold. See `compaction`.

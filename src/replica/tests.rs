@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Bound;
+use std::path::Path;
 
 use openraft::StorageError;
 use openraft::storage::RaftStateMachine;
@@ -25,7 +26,7 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
         Ok((
             directory,
             Log::new(disk.clone()),
-            Machine::new(disk, writer),
+            Machine::new(disk, serving::Serving::new(writer)),
         ))
     }
 }
@@ -37,7 +38,10 @@ async fn the_storage_passes_openrafts_suite() {
 
 async fn open(directory: &Path) -> Result<(Replica, Arc<Store>), OpenError> {
     let (store, writer) = Store::new(Default::default());
-    Ok((Replica::open(directory, "a", writer).await?, store))
+    Ok((
+        Replica::open(Options::alone(directory, "a"), writer).await?,
+        store,
+    ))
 }
 
 /// The files as they are now, which is what killing the process would leave.
@@ -86,7 +90,7 @@ async fn what_was_applied_before_a_kill_is_served_before_any_election() {
     let killed = copy_of(directory.path());
     let disk = Arc::new(Disk::open(killed.path()).unwrap());
     let (store, writer) = Store::new(Default::default());
-    let (id, log) = (disk.identity().node, Log::new(disk.clone()));
+    let (id, log) = (disk.node(), Log::new(disk.clone()));
     let config = Arc::new(Config {
         enable_elect: false,
         ..config()
@@ -94,9 +98,9 @@ async fn what_was_applied_before_a_kill_is_served_before_any_election() {
     let raft = Raft::new(
         id,
         config,
-        network::NoPeers,
+        peer::Network(Peers::new(id, None, None, None)),
         log,
-        Machine::new(disk, writer),
+        Machine::new(disk, serving::Serving::new(writer)),
     );
     let _raft = raft.await.unwrap();
     assert!(has(&store, "last") && !has(&store, "old"));
@@ -108,7 +112,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
     let (replica, _) = open(directory.path()).await.unwrap();
     let leader = replica.next_leadership().await.unwrap();
     leader.commit(service("first")).await.unwrap();
-    let purged = || replica.raft.metrics().borrow_watched().purged;
+    let purged = || replica.core.raft.metrics().borrow_watched().purged;
     let mut round = 0;
     while purged().is_none() {
         round += 1;
@@ -144,7 +148,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
     assert!(
         Disk::open(copy.path())
             .unwrap()
-            .entries(start)
+            .entries(start, usize::MAX)
             .unwrap()
             .is_empty()
     );
@@ -157,7 +161,7 @@ async fn installing_a_snapshot_changes_only_what_differs() {
     let (store, mut writer) = Store::new(Default::default());
     let (sender, events) = std::sync::mpsc::channel();
     writer.subscribe(move |event| sender.send(event.service().key().to_string()).unwrap());
-    let mut machine = Machine::new(disk, writer);
+    let mut machine = Machine::new(disk, serving::Serving::new(writer));
     for names in [["kept", "gone"], ["kept", "new"]] {
         let mut records = crate::model::Records::default();
         for name in names {
@@ -185,7 +189,7 @@ async fn a_write_from_an_earlier_term_is_refused() {
         entries: Vec::new(),
         leader_commit: None,
     };
-    replica.raft.append_entries(heartbeat).await.unwrap();
+    replica.core.raft.append_entries(heartbeat).await.unwrap();
     old.lost().await;
     let new = replica.next_leadership().await.unwrap();
     assert!(old.commit(service("stale")).await.is_err());

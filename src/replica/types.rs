@@ -1,6 +1,7 @@
 //! This crate's choices for openraft's type parameters.
 
 use std::fmt;
+use std::net::SocketAddr;
 
 use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use crate::model::Command;
 openraft::declare_raft_types!(pub Types: D = Command, R = (), NodeId = NodeId, Node = Member);
 
 pub type Raft = openraft::Raft<Types, Machine>;
+pub type Metrics = openraft::RaftMetrics<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, NodeId>;
@@ -39,14 +41,21 @@ impl fmt::Display for NodeId {
     }
 }
 
+/// Random. Tells this group's nodes and data from another's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupId(u64);
+
+impl GroupId {
+    pub fn random() -> Self {
+        Self(fastrand::u64(..))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     /// The node's `--node-id`.
     pub name: String,
-}
-
-impl Member {
-    pub fn named(name: &str) -> Self {
-        Self { name: name.into() }
-    }
+    pub address: Option<SocketAddr>,
+    /// It does not want a vote.
+    pub learner: bool,
 }

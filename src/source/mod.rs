@@ -27,6 +27,13 @@ pub const KINDS: [&Kind; 2] = [&bcs::SERVICE, &bcs::ENDPOINT];
 pub trait Source: Send + Sync {
     fn id(&self) -> SourceId;
 
+    /// Whether its batches carry versions that are the same for every node. Only then can a node
+    /// follow it alone, and later tell when the log has caught up.
+    fn is_versioned(&self) -> bool;
+
+    /// Whether it can be read now. This is cheap, and bounded in time.
+    async fn probe(&self) -> bool;
+
     /// Publishes the difference between the source and the records, and then each change. It
     /// outlasts its own failures, and ends only when the records can no longer be written.
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError>;

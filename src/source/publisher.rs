@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Report;
-use crate::model::{Batch, Change, Object, ObjectId, Operation, Records, Timestamp};
+use crate::model::{Batch, Change, Object, ObjectId, Operation, Records, SourceVersion, Timestamp};
 
 /// While nothing changes, the log says at most this often that a source is still current.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -28,11 +29,22 @@ pub type Wanted = BTreeMap<ObjectId, Option<Arc<Object>>>;
 
 /// One source's access to the sink.
 pub struct Publisher<'a> {
-    pub report: &'a Report,
-    pub sink: &'a dyn Sink,
+    pub(super) report: &'a Report,
+    sink: &'a dyn Sink,
+    /// The first result is committed even if nothing differs, to say who follows the source now.
+    has_published: AtomicBool,
 }
 
-impl Publisher<'_> {
+impl<'a> Publisher<'a> {
+    pub fn new(report: &'a Report, sink: &'a dyn Sink) -> Self {
+        let has_published = AtomicBool::new(false);
+        Self {
+            report,
+            sink,
+            has_published,
+        }
+    }
+
     /// Every object of the source that is held now.
     pub(super) fn held(&self) -> BTreeMap<ObjectId, Arc<Object>> {
         let records = self.sink.records();
@@ -46,6 +58,7 @@ impl Publisher<'_> {
         &self,
         wanted: Wanted,
         synced_at: Timestamp,
+        version: Option<SourceVersion>,
     ) -> Result<Vec<Operation>, SinkError> {
         let source = &self.report.source;
         let records = self.sink.records();
@@ -59,7 +72,8 @@ impl Publisher<'_> {
             });
         }
         let recent = |last: Timestamp| synced_at.since(last).max(last.since(synced_at)) < HEARTBEAT;
-        if changes.is_empty() && records.synced_at(source).is_some_and(recent) {
+        let again = self.has_published.swap(true, Ordering::Relaxed);
+        if again && changes.is_empty() && records.synced_at(source).is_some_and(recent) {
             return Ok(Vec::new());
         }
         drop(records);
@@ -68,7 +82,7 @@ impl Publisher<'_> {
         changes.sort_by_key(|(operation, _)| *operation == Operation::Delete);
         let (operations, changes): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
         let mut pending = operations.iter();
-        for batch in Batch::pack(source, changes, Some(synced_at)) {
+        for batch in Batch::pack(source, changes, Some(synced_at), version) {
             let (count, started) = (batch.changes.len(), Instant::now());
             self.sink.commit(batch).await?;
             let latency = started.elapsed();

@@ -60,6 +60,12 @@ impl Report {
         state.problems.iter().take(limit).map(problem).collect()
     }
 
+    /// Forgets everything, as this node no longer reads the source.
+    pub fn reset(&self) {
+        *self.state() = State::default();
+        self.metrics.problems.set(0);
+    }
+
     pub(super) fn failed(&self, error: &dyn std::error::Error) {
         self.metrics.failures.inc();
         let error = error.to_string();

@@ -29,7 +29,7 @@ impl Writer {
             zones: BTreeMap::new(),
             subscribers: Vec::new(),
         };
-        writer.apply(&[], &Records::default());
+        writer.apply(&[], None);
         writer
     }
 
@@ -39,8 +39,9 @@ impl Writer {
     }
 
     /// Applies the `deltas` that led to `records`. However many of them touch a service, it goes
-    /// from its old state to its new one in a single step.
-    pub fn apply(&mut self, deltas: &[Delta], records: &Records) {
+    /// from its old state to its new one in a single step. Without `records`, nothing counts as
+    /// synced yet.
+    pub fn apply(&mut self, deltas: &[Delta], records: Option<&Records>) {
         self.view.revision = self.view.revision.next();
         let events = self.merge_services(deltas);
         for event in &events {
@@ -166,8 +167,10 @@ impl Writer {
         }
     }
 
-    fn apply_sync_state(&mut self, records: &Records) {
-        let synced = |all: &[SourceId]| all.iter().all(|id| records.synced_at(id).is_some());
+    fn apply_sync_state(&mut self, records: Option<&Records>) {
+        let synced = |all: &[SourceId]| {
+            records.is_some_and(|records| all.iter().all(|id| records.synced_at(id).is_some()))
+        };
         let now = (
             synced(&self.expected.services),
             synced(&self.expected.zones),

@@ -44,7 +44,7 @@ fn the_bcs_cases_are_answered_from_a_watch_and_from_a_list_alike() {
     wait_for("NOERROR 203.0.113.5", || watcher.ask("db.shop"));
 }
 
-/// Prints how long each change took to show, from just before kubectl was started.
+/// Prints how long each change took to show, from when kubectl returned.
 #[test]
 #[ignore = "needs a real API server: run scripts/e2e"]
 fn apply_edit_and_delete_show_in_dig_and_move_the_counters() {
@@ -63,8 +63,8 @@ fn apply_edit_and_delete_show_in_dig_and_move_the_counters() {
         ),
     ];
     for (operation, change, expected, held) in steps {
-        let started = Instant::now();
         change();
+        let started = Instant::now();
         wait_for(expected, || dig_a(&server, "web"));
         println!("{operation} showed after {:?}", started.elapsed());
 

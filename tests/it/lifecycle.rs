@@ -91,7 +91,7 @@ fn a_node_whose_disk_is_full_keeps_answering_says_so_and_recovers_on_restart() {
     let zone = format!("@ SOA ns me 1 2 3 4 5\n{}", text.collect::<String>());
     home.write("zones/t.test.zone", zone);
 
-    wait_for(1, || server.logged("answers will no longer change").len());
+    wait_for(1, || server.logged("nothing more can be stored").len());
     assert_eq!(server.ask("web.shop"), "NOERROR 192.0.2.1");
     assert_eq!(server.get("/ready").0, 200);
     assert_eq!(server.metric("bcsdns_raft_stopped", &[]), 1.0);
@@ -140,6 +140,32 @@ fn what_stops_a_start_is_said_in_one_line_with_what_to_do() {
             &["--in-cluster", "--kubeconfig", "x"],
             "two API servers",
             "give one",
+        ),
+        (
+            &[
+                "--peer-listen",
+                "0.0.0.0:0",
+                "--peer-advertise",
+                "127.0.0.1:1",
+            ],
+            "not on loopback",
+            "add --peer-tls-dir",
+        ),
+        (
+            &["--peer-listen", "0.0.0.0:0"],
+            "wildcard",
+            "--peer-advertise",
+        ),
+        (
+            &["--peer-listen", "127.0.0.1:0", "--peer-tls-dir", "zones"],
+            "ca.crt: No such",
+            "PEM",
+        ),
+        (&["--learner"], "cannot start a group", "--join"),
+        (
+            &["--api-token-file", "missing"],
+            "No such file",
+            "--api-token-file needs",
         ),
         (&["--zones", "missing"], "No such file", "--zones needs"),
         (

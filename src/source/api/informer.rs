@@ -11,9 +11,9 @@ use futures_util::stream::{BoxStream, ReadyChunks, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backoff::{Backoff, resync_pause};
-use super::requests::{ApiError, Event, Listing, Requests, Version};
+use super::requests::{ApiError, Event, Listing, Requests};
 use super::{Api, Kind};
-use crate::model::{ObjectId, SourceId};
+use crate::model::{ObjectId, SourceId, SourceVersion as Version};
 use crate::source::publisher::Wanted;
 use crate::source::{Publisher, SinkError, Source};
 
@@ -57,6 +57,14 @@ impl Source for Informer {
         SourceId::local(self.requests.kind.plural)
     }
 
+    fn is_versioned(&self) -> bool {
+        true
+    }
+
+    async fn probe(&self) -> bool {
+        self.requests.probe().await
+    }
+
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
         let mut backoff = Backoff::default();
         loop {
@@ -96,7 +104,9 @@ impl Informer {
         loop {
             let gone: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
             if gone.is_empty() || since.elapsed() >= ABSENT_GRACE {
-                publisher.publish(gone, SystemTime::now().into()).await?;
+                publisher
+                    .publish(gone, SystemTime::now().into(), None)
+                    .await?;
             }
             sleep(ABSENT_POLL).await;
             if !self.requests.is_absent().await? {
@@ -113,7 +123,7 @@ impl Informer {
         let listing = self.requests.list(publisher.held()).await?;
         let (cursor, took, count) = (listing.version, listing.took, listing.objects.len());
         publisher.report.set_absent(false);
-        let changes = reconcile(publisher, listing, |_| false).await?;
+        let changes = reconcile(publisher, listing, cursor, |_| false).await?;
         tracing::info!(source = %self.id(), objects = count, changes, "listed");
 
         let mut session = Session {
@@ -132,10 +142,11 @@ impl Informer {
 }
 
 /// Makes the records equal to `listing`, except for the objects that the watch knows `better`.
-/// Returns how many changed.
+/// They are then as of `version`. Returns how many changed.
 async fn reconcile(
     publisher: &Publisher<'_>,
     listing: Listing,
+    version: Version,
     better: impl Fn(&ObjectId) -> bool,
 ) -> Result<usize, SinkError> {
     let report = publisher.report;
@@ -151,7 +162,9 @@ async fn reconcile(
         };
     }
     wanted.retain(|id, _| !better(id));
-    let done = publisher.publish(wanted, listing.started_at).await?;
+    let done = publisher
+        .publish(wanted, listing.started_at, Some(version))
+        .await?;
     done.iter().for_each(|&each| report.metrics.notified(each));
     Ok(done.len())
 }
@@ -252,7 +265,9 @@ impl Session<'_> {
         if current {
             *self.backoff = Backoff::default();
             let now = SystemTime::now().into();
-            self.publisher.publish(wanted, now).await?;
+            self.publisher
+                .publish(wanted, now, Some(self.cursor))
+                .await?;
         }
         match failure {
             None => report.recovered(),
@@ -304,7 +319,12 @@ impl Session<'_> {
         let version = listing.version;
         let rewound = version < resync.from;
         let newer = |id: &ObjectId| !rewound && resync.watched.get(id) > Some(&version);
-        let repairs = reconcile(self.publisher, listing, newer).await?;
+        let reached = if rewound {
+            version
+        } else {
+            version.max(self.cursor)
+        };
+        let repairs = reconcile(self.publisher, listing, reached, newer).await?;
         if repairs > 0 {
             report.metrics.repairs.inc_by(repairs as u64);
             tracing::info!(source = %report.source, repairs, "a resync was ahead of the watch");

@@ -16,9 +16,10 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 
 use super::{Api, Kind};
-use crate::model::{Object, ObjectId, Operation, Timestamp};
+use crate::model::{Object, ObjectId, Operation, SourceVersion as Version, Timestamp};
 use crate::source::{Conversion, quoted};
 
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 500;
 /// For one page of a list, or any other single reply.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,16 +28,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const WATCH_SECONDS: u32 = 30;
 const WATCH_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 
-/// A point in the history of one kind. Later ones are larger, until etcd is restored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(u64);
-
-impl Version {
-    fn parse(text: Option<&str>) -> Result<Self, ApiError> {
-        let text = text.unwrap_or_default();
-        let invalid = |_| ApiError::Garbled(format!("resourceVersion {}", quoted(text)));
-        text.parse().map(Self).map_err(invalid)
-    }
+fn parse_version(text: Option<&str>) -> Result<Version, ApiError> {
+    let text = text.unwrap_or_default();
+    let invalid = |_| ApiError::Garbled(format!("resourceVersion {}", quoted(text)));
+    text.parse().map(Version).map_err(invalid)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -162,7 +157,7 @@ impl Requests {
             Err(error) => Conversion::rejected(error.to_string()),
         };
         let id = ObjectId::new(format!("{}/{}", metadata.namespace, metadata.name));
-        let version = Version::parse(metadata.resource_version.as_deref())?;
+        let version = parse_version(metadata.resource_version.as_deref())?;
         Ok((id, version, conversion))
     }
 
@@ -176,7 +171,7 @@ impl Requests {
             let request = request.map_err(kube::Error::BuildRequest)?;
             let text = in_time(self.api.client().await.request_text(request)).await?;
             let page: Page<'_> = serde_json::from_str(&text)?;
-            let version = Version::parse(page.metadata.resource_version.as_deref())?;
+            let version = parse_version(page.metadata.resource_version.as_deref())?;
             for item in page.items.unwrap_or_default() {
                 let (id, _, mut conversion) = self.read(item)?;
                 if held.get(&id) == conversion.object.as_ref() {
@@ -236,7 +231,7 @@ impl Requests {
             WatchEvent::Modified(object) => (Operation::Update, object),
             WatchEvent::Deleted(object) => (Operation::Delete, object),
             WatchEvent::Bookmark(mark) => {
-                return Version::parse(Some(&mark.metadata.resource_version)).map(Event::Bookmark);
+                return parse_version(Some(&mark.metadata.resource_version)).map(Event::Bookmark);
             }
             WatchEvent::Error(status) => return Err((*status).into()),
         };
@@ -247,6 +242,19 @@ impl Requests {
             version,
             conversion: (operation != Operation::Delete).then_some(conversion),
         })
+    }
+
+    /// Whether a list would succeed, or the kind is known to be missing.
+    pub async fn probe(&self) -> bool {
+        let probe = async {
+            let request = Request::new(self.kind.path()).list(&ListParams::default().limit(1));
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            match in_time(self.api.client().await.request_text(request)).await {
+                Err(ApiError::NotFound | ApiError::Forbidden(_)) => self.is_absent().await,
+                listed => listed.map(|_| true),
+            }
+        };
+        matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Ok(true)))
     }
 
     /// Whether a working API server says that it lacks the kind. A 404 alone could be anyone's,

@@ -90,6 +90,15 @@ impl Source for Folder {
         SourceId::local("zones")
     }
 
+    fn is_versioned(&self) -> bool {
+        false
+    }
+
+    async fn probe(&self) -> bool {
+        let open = |path: &Path| std::fs::read_dir(path).map(drop);
+        self.blocking(open).await.is_ok()
+    }
+
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
         let mut follower = Follower {
             folder: self,
@@ -214,7 +223,9 @@ impl Follower<'_> {
             self.unread.extend(contents.retry.then(|| file.clone()));
             self.includes.insert(file, contents.includes);
         }
-        let changes = self.publisher.publish(wanted, SystemTime::now().into());
+        let changes = self
+            .publisher
+            .publish(wanted, SystemTime::now().into(), None);
         let changes = changes.await?.len();
         if changes > 0 || self.loaded.is_none() {
             tracing::info!(source = %report.source, objects = held.len(), changes, "loaded");

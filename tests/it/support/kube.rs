@@ -34,6 +34,23 @@ pub fn own_address() -> IpAddr {
     Ipv4Addr::new(127, high.max(1), low, NEXT.fetch_add(1, Ordering::Relaxed)).into()
 }
 
+/// Sets or deletes a BcsEndpoint through [`Cluster::plain_proxy`], much faster than kubectl does.
+/// Returns whether that is known to be done.
+pub fn write_endpoint(proxy: SocketAddr, name: &str, address: Option<&str>) -> bool {
+    let path = format!("/apis/bkbcs.tencent.com/v2/namespaces/shop/bcsendpoints/{name}");
+    let reply = match address {
+        Some(address) => {
+            let path = format!("{path}?fieldManager=test&force=true");
+            super::http(proxy, "PATCH", &path, &super::endpoint(name, &[address]))
+        }
+        None => super::http(proxy, "DELETE", &path, ""),
+    };
+    match reply {
+        Ok((404, body)) => address.is_none() && body.contains(name),
+        other => matches!(other, Ok((200 | 201, _))),
+    }
+}
+
 pub struct Cluster {
     api_server: Option<Process>,
     _etcd: Process,

@@ -2,12 +2,15 @@
 
 pub mod cases;
 pub mod dns;
+pub mod group;
 pub mod kube;
 pub mod process;
 pub mod relay;
 pub mod server;
 
 use std::fmt::Debug;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -38,6 +41,24 @@ pub fn wait_for<T: Debug + PartialEq<U>, U: Debug>(expected: U, mut read: impl F
         seen if seen == expected => Ok(()),
         seen => Err(format!("expected {expected:?}, saw {seen:?}")),
     });
+}
+
+/// The status and body of one request. A body is sent as a Kubernetes apply patch.
+pub fn http(server: SocketAddr, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
+    let mut stream = TcpStream::connect(server)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let request = format!(
+        "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n\
+         Content-Type: application/apply-patch+yaml\r\n\r\n{body}",
+        body.len()
+    );
+    stream.write_all(request.as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let (head, body) = response
+        .split_once("\r\n\r\n")
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((head[9..12].parse().unwrap(), body.into()))
 }
 
 /// A BcsEndpoint manifest for `name` in the namespace `shop`.

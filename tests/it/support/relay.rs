@@ -1,9 +1,9 @@
-//! A balancer in front of the API server that can hold watches open while passing nothing on.
+//! A balancer in front of the API server or a peer, which passes plain HTTP on until told not to.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 #[derive(Default)]
@@ -12,9 +12,13 @@ struct State {
     watches: AtomicUsize,
     /// The watches up to this number are dead.
     dead_up_to: AtomicUsize,
+    expiring: AtomicBool,
+    /// Requests with this text in them are swallowed.
+    blocked: Mutex<Option<String>>,
     closed: AtomicBool,
 }
 
+/// Dropping it ends each connection when that next has something to pass on.
 pub struct Relay {
     pub address: SocketAddr,
     state: Arc<State>,
@@ -31,7 +35,8 @@ impl Relay {
                     return;
                 }
                 if let Ok(server) = TcpStream::connect(upstream) {
-                    relay(client, server, &shared);
+                    let state = Arc::clone(&shared);
+                    thread::spawn(move || state.relay(&client, &server));
                 }
             }
         });
@@ -42,12 +47,22 @@ impl Relay {
         self.state.watches.load(SeqCst)
     }
 
+    /// They stay open, and nothing more comes through.
     pub fn silence_current_watches(&self) {
         self.state.dead_up_to.store(self.watches(), SeqCst);
     }
 
     pub fn silence_all_watches(&self) {
         self.state.dead_up_to.store(usize::MAX, SeqCst);
+    }
+
+    /// Ends the current watches, and has new ones ask for a version that is long gone.
+    pub fn expire_watches(&self, expiring: bool) {
+        self.state.expiring.store(expiring, SeqCst);
+    }
+
+    pub fn block(&self, requests_with: Option<&str>) {
+        *self.state.blocked.lock().unwrap() = requests_with.map(Into::into);
     }
 }
 
@@ -58,33 +73,70 @@ impl Drop for Relay {
     }
 }
 
-fn relay(client: TcpStream, server: TcpStream, state: &Arc<State>) {
-    // The number of the watch on this connection, or 0.
-    let watch = Arc::new(AtomicUsize::new(0));
-    let ends = (client.try_clone().unwrap(), server.try_clone().unwrap());
-    let (number, shared) = (Arc::clone(&watch), Arc::clone(state));
-    thread::spawn(move || {
-        pump(&ends.0, &ends.1, |request| {
-            let is_watch = String::from_utf8_lossy(request).contains("watch=true");
-            let next = || shared.watches.fetch_add(1, SeqCst) + 1;
-            number.store(if is_watch { next() } else { 0 }, SeqCst);
-            true
-        });
-        let _ = ends.1.shutdown(Shutdown::Both);
-    });
-    let state = Arc::clone(state);
-    thread::spawn(move || {
-        pump(&server, &client, |_| {
-            !(1..=state.dead_up_to.load(SeqCst)).contains(&watch.load(SeqCst))
-        });
-    });
+enum Verdict {
+    Pass,
+    Swallow,
+    HangUp,
 }
 
-fn pump(mut from: &TcpStream, mut to: &TcpStream, pass: impl Fn(&[u8]) -> bool) {
-    let mut buffer = [0; 16 << 10];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if pass(&buffer[..length]) && to.write_all(&buffer[..length]).is_err() {
-            return;
+impl State {
+    fn relay(&self, client: &TcpStream, server: &TcpStream) {
+        // The number of the watch on this connection, or 0; and whether it was made to expire.
+        let (watch, doomed) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let dead = || (1..=self.dead_up_to.load(SeqCst)).contains(&watch.load(SeqCst));
+        let mut broken = false;
+        let mut request = |bytes: &mut [u8]| {
+            let head = String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).into_owned();
+            // Once part of a request is missing, nothing after it makes sense.
+            broken |= (self.blocked.lock().unwrap().as_ref()).is_some_and(|t| head.contains(t));
+            let is_watch = head.contains("watch=true");
+            let next = || self.watches.fetch_add(1, SeqCst) + 1;
+            watch.store(if is_watch { next() } else { 0 }, SeqCst);
+            doomed.store(is_watch && self.expiring.load(SeqCst), SeqCst);
+            if doomed.load(SeqCst) {
+                let start = head.find("resourceVersion=").unwrap() + "resourceVersion=".len();
+                let end = start + head[start..].find(' ').unwrap();
+                bytes[start..end].fill(b'0');
+                bytes[end - 1] = b'1';
+            }
+            if broken {
+                Verdict::Swallow
+            } else {
+                Verdict::Pass
+            }
+        };
+        let mut reply = |_: &mut [u8]| match watch.load(SeqCst) {
+            _ if dead() => Verdict::Swallow,
+            1.. if self.expiring.load(SeqCst) && !doomed.load(SeqCst) => Verdict::HangUp,
+            _ => Verdict::Pass,
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                self.pump(server, client, &mut reply);
+                if !dead() {
+                    let _ = client.shutdown(Shutdown::Both);
+                }
+            });
+            self.pump(client, server, &mut request);
+            let _ = server.shutdown(Shutdown::Both);
+        });
+    }
+
+    fn pump(
+        &self,
+        mut from: &TcpStream,
+        mut to: &TcpStream,
+        judge: &mut dyn FnMut(&mut [u8]) -> Verdict,
+    ) {
+        let _ = to.set_nodelay(true);
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            match judge(&mut buffer[..length]) {
+                _ if self.closed.load(SeqCst) => return,
+                Verdict::Pass if to.write_all(&buffer[..length]).is_ok() => {}
+                Verdict::Swallow => {}
+                Verdict::Pass | Verdict::HangUp => return,
+            }
         }
     }
 }

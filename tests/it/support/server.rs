@@ -1,7 +1,6 @@
 //! A running bcsdns.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,7 +9,7 @@ use tempfile::TempDir;
 
 use super::dns::{self, Transport};
 use super::process::{Process, bcsdns};
-use super::{PATIENCE, eventually, wait_for};
+use super::{eventually, wait_for};
 
 /// A working directory, with an empty folder `zones`. The data directory goes there too.
 pub struct Home(TempDir);
@@ -62,6 +61,8 @@ pub struct Server {
     pub process: Process,
     pub dns: Vec<SocketAddr>,
     pub http: SocketAddr,
+    /// Empty without a peer listener.
+    pub peer: String,
 }
 
 fn log_of(process: &Process) -> impl Iterator<Item = Value> + use<> {
@@ -82,6 +83,7 @@ impl Server {
         Self {
             dns: dns.map(|address| address.parse().unwrap()).collect(),
             http: line["http"].as_str().unwrap().parse().unwrap(),
+            peer: line["peer"].as_str().unwrap_or_default().into(),
             process,
         }
     }
@@ -98,14 +100,7 @@ impl Server {
     }
 
     pub fn request(&self, method: &str, path: &str) -> (u16, String) {
-        let mut stream = TcpStream::connect(self.http).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        let request = format!("{method} {path} HTTP/1.0\r\n\r\n");
-        stream.write_all(request.as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head[9..12].parse().unwrap(), body.into())
+        super::http(self.http, method, path, "").unwrap()
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {

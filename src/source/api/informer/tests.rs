@@ -111,7 +111,7 @@ impl Server {
         let (sink, shared) = (Arc::clone(&memory), Arc::clone(&report));
         let task = tokio::spawn(async move {
             let (report, sink) = (&*shared, &*sink);
-            informer.run(&Publisher { report, sink }).await.unwrap();
+            informer.run(&Publisher::new(report, sink)).await.unwrap();
         });
         Self {
             calls,
@@ -238,6 +238,7 @@ async fn a_quiet_watch_proves_the_records_current_only_if_it_lasts_its_time() {
                 source: server.report.source.clone(),
                 changes: Vec::new(),
                 synced_at: Some(Timestamp(1)),
+                version: None,
             })
             .await
             .unwrap();

@@ -229,6 +229,13 @@ impl Parser<'_> {
         }
         let records = records.into_iter().map(|placed| placed.0).collect();
         let zone = Object::Zone(Zone { origin, records });
+        if crate::model::encode(&zone).len() > Object::MAX_BYTES {
+            let cause = format!(
+                "the zone takes over {} MiB; split it",
+                Object::MAX_BYTES >> 20
+            );
+            return Err(self.at(0, 1, &cause));
+        }
         Ok(Conversion::usable(zone, &flaws))
     }
 }

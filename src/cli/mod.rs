@@ -1,5 +1,7 @@
 //! The command line, and all that belongs to a process rather than a server: logs and signals.
 
+mod admin;
+
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -49,6 +51,22 @@ enum Command {
         #[arg(long, env = "BCSDNS_ZONES", value_name = "DIR")]
         zones: PathBuf,
     },
+    /// Show a running server's group and sources
+    Status(admin::Target),
+    /// List or change the members of a running group
+    Member {
+        #[command(subcommand)]
+        command: admin::MemberCommand,
+        #[command(flatten)]
+        target: admin::Target,
+    },
+    /// Save the records to a file, or start a new group from one
+    Snapshot {
+        #[command(subcommand)]
+        command: admin::SnapshotCommand,
+        #[command(flatten)]
+        target: admin::Target,
+    },
     /// Print the BcsService and BcsEndpoint definitions, for `kubectl apply -f -`
     Crds,
 }
@@ -71,6 +89,9 @@ pub fn main() -> ExitCode {
             serve(&config)
         }
         Command::Check { zones } => check(&zones),
+        Command::Status(target) => target.status(),
+        Command::Member { command, target } => target.member(&command),
+        Command::Snapshot { command, target } => target.snapshot(&command),
         Command::Crds => print_crds(),
     };
     let Err(error) = result else {

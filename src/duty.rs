@@ -1,0 +1,116 @@
+//! When the sources run, and where they write: to the log while this node leads, and straight to
+//! the store while there is no leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::sleep;
+
+use crate::api::Node;
+use crate::model::{Batch, Command, Records};
+use crate::replica::{Detached, Leadership};
+use crate::source::{Publisher, Report, Sink, SinkError, Source};
+
+/// Keeps a failure that repeats from becoming a stream of lists.
+const PAUSE_BETWEEN_LISTS: Duration = Duration::from_millis(500);
+/// How often a leader that cannot read a source looks for a voter that can.
+const HAND_OVER_INTERVAL: Duration = Duration::from_secs(2);
+
+/// In the order of [`Node::reports`].
+pub type Sources = Arc<[Box<dyn Source>]>;
+
+/// Runs until it is dropped.
+pub async fn run(node: Arc<Node>, sources: Sources) {
+    let shared = sources.iter().zip(&node.reports);
+    let shared = shared.filter(|(source, _)| source.is_versioned());
+    let alone = shared.map(|(source, report)| follow_alone(&node, &**source, report));
+    tokio::join!(lead(&node, &sources), join_all(alone));
+}
+
+/// Whether this node could read all its sources now.
+pub async fn can_read(sources: Sources) -> bool {
+    let probes = join_all(sources.iter().map(|source| source.probe()));
+    probes.await.into_iter().all(|readable| readable)
+}
+
+async fn lead(node: &Node, sources: &Sources) {
+    let stopped = loop {
+        let sink = &match node.replica.next_leadership().await {
+            Ok(leadership) => leadership,
+            Err(stopped) => break stopped,
+        };
+        node.metrics.elections_won.inc();
+        let run = sources.iter().zip(&node.reports);
+        let run = run.map(async |(source, report)| source.run(&Publisher::new(report, sink)).await);
+        tokio::select! {
+            () = sink.lost() => tracing::info!("no longer the leader; the sources stop"),
+            Err(error) = try_join_all(run) => {
+                tracing::warn!(error = error.to_string(), "cannot commit; the sources stop");
+            }
+            () = hand_over_if_cut_off(node, sources) => {}
+        }
+        node.reports.iter().for_each(Report::reset);
+        sleep(PAUSE_BETWEEN_LISTS).await;
+    };
+    tracing::error!(
+        error = stopped.to_string(),
+        "nothing more can be stored; mend the data directory's disk and restart"
+    );
+}
+
+/// Returns once a voter that can read the sources has taken over from this node, which cannot.
+async fn hand_over_if_cut_off(node: &Node, sources: &Sources) {
+    loop {
+        sleep(HAND_OVER_INTERVAL).await;
+        let failing = node.reports.iter().any(|report| report.error().is_some());
+        if failing && node.replica.has_other_voters() && !can_read(sources.clone()).await {
+            let Some(peer) = node.replica.hand_over_to_a_reader().await else {
+                continue;
+            };
+            return tracing::warn!(peer, "handed over to a voter that can read the sources");
+        }
+    }
+}
+
+async fn follow_alone(node: &Node, source: &dyn Source, report: &Report) {
+    let id = source.id();
+    loop {
+        let sink = node.replica.next_detachment(id.clone()).await;
+        tracing::warn!(source = %id, "there is no leader; following the source alone");
+        let publisher = Publisher::new(report, &sink);
+        tokio::select! {
+            () = sink.rejoined() => {}
+            _rejoined = source.run(&publisher) => {}
+        }
+        tracing::info!(source = %id, "following the leader again");
+        if !node.replica.leads() {
+            report.reset();
+        }
+        sleep(PAUSE_BETWEEN_LISTS).await;
+    }
+}
+
+#[async_trait::async_trait]
+impl Sink for Leadership {
+    fn records(&self) -> Records {
+        self.applied().records.clone()
+    }
+
+    async fn commit(&self, batch: Batch) -> Result<(), SinkError> {
+        let committed = Leadership::commit(self, Command::Write(batch)).await;
+        committed.map_err(|error| SinkError(error.into()))
+    }
+}
+
+#[async_trait::async_trait]
+impl Sink for Detached {
+    fn records(&self) -> Records {
+        self.applied().served.clone()
+    }
+
+    async fn commit(&self, batch: Batch) -> Result<(), SinkError> {
+        let written = self.write(batch).await;
+        written.map_err(|error| SinkError(error.into()))
+    }
+}

@@ -1,0 +1,55 @@
+//! One HTTP/1.1 client connection, for peers and for the command line.
+
+use std::error::Error;
+use std::io;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::{Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::AbortOnDropHandle;
+
+pub struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    _driver: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+/// The innermost cause, which is the one that says what happened.
+fn cause(error: &(dyn Error + 'static)) -> io::Error {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    io::Error::other(chain.last().unwrap_or(error).to_string())
+}
+
+impl Connection {
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<Self> {
+        let handshake = http1::handshake(TokioIo::new(stream)).await;
+        let (sender, driver) = handshake.map_err(|error| cause(&error))?;
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        Ok(Self { sender, _driver })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+
+    /// The caller sets the deadline.
+    pub async fn send(
+        &mut self,
+        request: hyper::http::request::Builder,
+        body: Vec<u8>,
+        max_reply_bytes: usize,
+    ) -> io::Result<(StatusCode, Bytes)> {
+        let exchange = async {
+            let request: Request<_> = request.header(header::HOST, "bcsdns").body(body.into())?;
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
+            let body = Limited::new(body, max_reply_bytes).collect().await?;
+            Ok::<_, Box<dyn Error + Send + Sync>>((head.status, body.to_bytes()))
+        };
+        exchange.await.map_err(|error| cause(&*error))
+    }
+}

@@ -1,0 +1,93 @@
+//! A copy of the records in one file, and a new group made from it.
+//!
+//! The file is a line with the format version, a checksum, and the batches that build the records.
+//! It has nothing of the group that it came from.
+
+use std::error::Error;
+use std::path::Path;
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::format::{self, VERSION};
+use super::{Options, Replica};
+use crate::model::{Batch, Command, Records, encode};
+use crate::store::Store;
+
+const MAGIC: &str = "bcsdns snapshot ";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BackupError {
+    #[error("it is not a bcsdns snapshot")]
+    NotOne,
+    #[error("it has format version {0} and this bcsdns reads up to {VERSION}; use a newer release")]
+    Newer(u32),
+    #[error("it is damaged or cut short; use another copy")]
+    Damaged,
+}
+
+pub struct Backup(Vec<Batch>);
+
+impl Backup {
+    pub fn encode(records: &Records) -> Vec<u8> {
+        let body = encode(&records.to_batches().collect::<Vec<_>>());
+        let head = format!("{MAGIC}{VERSION}\n");
+        [head.as_bytes(), &xxh3_128(&body).to_be_bytes(), &body].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, BackupError> {
+        let rest = bytes.strip_prefix(MAGIC.as_bytes());
+        let mut parts = rest.ok_or(BackupError::NotOne)?.splitn(2, |&b| b == b'\n');
+        let version = parts.next().and_then(|text| str::from_utf8(text).ok());
+        let version = version.and_then(|text| text.parse().ok());
+        match (version, parts.next().and_then(<[u8]>::split_first_chunk)) {
+            (Some(version), _) if version > VERSION => Err(BackupError::Newer(version)),
+            (Some(VERSION), Some((sum, body))) if u128::from_be_bytes(*sum) == xxh3_128(body) => {
+                let batches = format::decode(body);
+                batches.map(Self).map_err(|_| BackupError::Damaged)
+            }
+            _ => Err(BackupError::Damaged),
+        }
+    }
+
+    pub fn object_count(&self) -> usize {
+        self.0.iter().map(|batch| batch.changes.len()).sum()
+    }
+
+    /// Makes `directory` the only member of a new group that holds these records.
+    pub async fn restore(self, directory: &Path) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if super::data_dir::is_in_use(directory) {
+            let advice = "move it aside, or name an empty one with --data-dir";
+            return Err(format!("the data directory {directory:?} has data; {advice}").into());
+        }
+        // The node lists itself under its real name when it is first served.
+        let options = Options::alone(directory, "restored");
+        let replica = Replica::open(options, Store::new(Default::default()).1).await?;
+        let leader = replica.next_leadership().await?;
+        for batch in self.0 {
+            leader.commit(Command::Write(batch)).await?;
+        }
+        replica.shutdown().await;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{endpoints, put, write};
+
+    #[test]
+    fn a_file_with_any_byte_changed_or_missing_is_refused() {
+        let mut records = Records::default();
+        records.apply(write("api", [put("a", endpoints("a/b", &["192.0.2.1"]))]));
+        let whole = Backup::encode(&records);
+        assert_eq!(Backup::decode(&whole).unwrap().object_count(), 1);
+        for at in 0..whole.len() {
+            let mut changed = whole.clone();
+            changed[at] ^= 1;
+            assert!(Backup::decode(&changed).is_err() && Backup::decode(&whole[..at]).is_err());
+        }
+        let newer = Backup::decode(b"bcsdns snapshot 2\n").err();
+        assert_eq!(newer, Some(BackupError::Newer(2)));
+    }
+}

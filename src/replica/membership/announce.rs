@@ -1,0 +1,80 @@
+//! Gets this node into its group, and keeps it known there under its present name and address.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Request;
+use crate::replica::Core;
+use crate::replica::peer::{Call, Client, PeerError, Reply};
+
+const INTERVAL: Duration = Duration::from_millis(250);
+/// A node that has not heard from a leader for this long may have been forgotten, or have moved.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// Runs until it is dropped. `seeds` are the addresses given with `--join`.
+pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
+    loop {
+        let metrics = core.metrics();
+        let membership = metrics.membership_config.membership();
+        let (peers, book) = (&core.peers, &core.peers.book);
+        book.retain(|id| membership.get_node(id).is_some());
+        for (&id, member) in membership.nodes() {
+            book.enter(id, member);
+        }
+
+        let listed = membership.get_node(&peers.node) == Some(&core.member);
+        let request = Request::Admit {
+            id: peers.node,
+            member: core.member.clone(),
+            returning: metrics.last_log_index.is_some(),
+        };
+        let mut errors = Vec::new();
+        if listed && core.leader_silence() < SILENCE {
+            // All is well.
+        } else if metrics.current_leader == Some(peers.node) {
+            errors.extend(
+                core.manage(request, false)
+                    .await
+                    .err()
+                    .map(|e| e.to_string()),
+            );
+        } else {
+            let voters = membership.voter_ids().filter_map(|id| book.address(id));
+            let mut addresses: Vec<_> = seeds.iter().copied().chain(voters).collect();
+            addresses.retain(|&address| Some(address) != peers.address);
+            addresses.sort_unstable();
+            addresses.dedup();
+            for address in addresses {
+                match call_on(&core, address, &request).await {
+                    Ok(()) => {
+                        errors.clear();
+                        break;
+                    }
+                    Err(error) => errors.push(format!("{address}: {error}")),
+                }
+            }
+        }
+        core.set_join_error((!errors.is_empty()).then(|| errors.join("; ")));
+        tokio::time::sleep(INTERVAL).await;
+    }
+}
+
+async fn call_on(core: &Core, address: SocketAddr, request: &Request) -> Result<(), PeerError> {
+    let mut client = Client::new(&core.peers);
+    let Reply::Hello { group, node, moves } = client.call_at(address, Call::Hello).await? else {
+        return Err(PeerError::Unexpected);
+    };
+    if core.peers.group.get().is_none() {
+        // On disk before anything of the group's can be, so that the two never disagree.
+        core.disk.run(move |disk| disk.save_group(group)).await?;
+        core.peers.group.get_or_init(|| group);
+    }
+    for (id, address) in moves {
+        core.peers.book.heard_of(id, address);
+    }
+    core.peers.book.heard_from(node, address);
+    let (request, forwarded) = (request.clone(), false);
+    let call = Call::Manage { request, forwarded };
+    client.call_at(address, call).await.map(drop)
+}

@@ -1,0 +1,67 @@
+//! Who is in the group. Each node asks to be listed as it is; the leader decides.
+
+mod announce;
+mod leader;
+
+use serde::{Deserialize, Serialize};
+
+pub use announce::announce;
+pub use leader::tend;
+
+use super::Core;
+use super::peer::{Call, Client};
+use super::types::{Member, NodeId};
+
+/// What only the leader can do. Members go by name. Doing one twice is harmless.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Request {
+    /// Adds a node as a learner, or brings its entry up to date.
+    Admit {
+        id: NodeId,
+        member: Member,
+        /// It has been a member, so if it is none now, it was removed.
+        returning: bool,
+    },
+    Remove(String),
+    Promote(String),
+    /// To this voter, or to the one that is furthest along.
+    Transfer(Option<String>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ManageError {
+    /// It may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Core {
+    /// Carries out a request here if this node leads, and else, if it `may_forward`, at the leader.
+    pub(super) async fn manage(
+        &self,
+        request: Request,
+        may_forward: bool,
+    ) -> Result<(), ManageError> {
+        match self.metrics().current_leader {
+            Some(leader) if leader == self.peers.node => self.manage_as_leader(request).await,
+            Some(leader) if may_forward => {
+                let forwarded = true;
+                let mut client = Client::new(&self.peers);
+                match client
+                    .call(leader, Call::Manage { request, forwarded })
+                    .await
+                {
+                    Ok(_) => Ok(()),
+                    Err(super::peer::PeerError::Refused(why)) => Err(ManageError::Refused(why)),
+                    Err(error) => {
+                        let cause = format!("cannot reach the leader: {error}");
+                        Err(ManageError::Unavailable(cause))
+                    }
+                }
+            }
+            _ => Err(ManageError::Unavailable("the group has no leader".into())),
+        }
+    }
+}

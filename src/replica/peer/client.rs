@@ -1,0 +1,112 @@
+//! Calls one peer, over a connection that is kept while it works.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::Peers;
+use super::message::{self, Call, Envelope, Reply};
+use crate::http::Connection;
+use crate::replica::types::NodeId;
+
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A call gets this long, and more if it is large.
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const SLOWEST_BYTES_PER_SECOND: usize = 1 << 20;
+/// Installing a snapshot, or committing a change of members.
+const SLOW_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PeerError {
+    #[error("it has no peer address")]
+    NoAddress,
+    #[error("{0}")]
+    Unreachable(#[from] io::Error),
+    #[error("no reply in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+    /// The peer's own words.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the reply does not fit the call")]
+    Unexpected,
+}
+
+pub struct Client {
+    peers: Arc<Peers>,
+    connection: Option<(SocketAddr, Connection)>,
+}
+
+impl Client {
+    pub fn new(peers: &Arc<Peers>) -> Self {
+        Self {
+            peers: Arc::clone(peers),
+            connection: None,
+        }
+    }
+
+    /// Calls a member, wherever it is now.
+    pub async fn call(&mut self, to: NodeId, call: Call) -> Result<Reply, PeerError> {
+        let address = self.peers.book.address(to).ok_or(PeerError::NoAddress)?;
+        self.send(address, Some(to), call).await
+    }
+
+    /// Calls whoever is at `address`.
+    pub async fn call_at(&mut self, address: SocketAddr, call: Call) -> Result<Reply, PeerError> {
+        self.send(address, None, call).await
+    }
+
+    async fn send(
+        &mut self,
+        address: SocketAddr,
+        to: Option<NodeId>,
+        call: Call,
+    ) -> Result<Reply, PeerError> {
+        let deadline = match call {
+            Call::Manage { .. } | Call::SnapshotEnd { .. } => SLOW_CALL_TIMEOUT,
+            _ => CALL_TIMEOUT,
+        };
+        let body = message::seal(&Envelope {
+            group: self.peers.group.get().copied(),
+            from: self.peers.node,
+            from_address: self.peers.address,
+            to,
+            call,
+        });
+        let deadline = deadline + Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as _);
+
+        // Taken out, so that a call that fails or is cancelled closes it.
+        let mut connection = match self.connection.take() {
+            Some((at, open)) if at == address && !open.is_closed() => open,
+            _ => timeout(CONNECT_TIMEOUT, self.connect(address)).await??,
+        };
+        // For whoever reads a capture or a proxy's log.
+        let caller = self.peers.address.map(|own| own.to_string());
+        let agent = format!("bcsdns peer {}", caller.unwrap_or_default());
+        let request = hyper::Request::post(message::PATH).header(hyper::header::USER_AGENT, agent);
+        let (status, reply) =
+            timeout(deadline, connection.send(request, body, MAX_REPLY_BYTES)).await??;
+        self.connection = Some((address, connection));
+        if !status.is_success() {
+            let text = String::from_utf8_lossy(&reply);
+            return Err(PeerError::Refused(text.chars().take(300).collect()));
+        }
+        message::open(&reply).map_err(PeerError::Refused)
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<Connection> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        match &self.peers.tls {
+            Some(tls) => {
+                let handshake = tls.current().1.connect(address.ip().into(), stream);
+                Connection::over(handshake.await?).await
+            }
+            None => Connection::over(stream).await,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The peer protocol. A body is a checksum and then MessagePack, under the rules of `format`.
+
+use std::net::SocketAddr;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::model::encode;
+use crate::replica::format::{self, Entry, Position, SnapshotHead, Vote};
+use crate::replica::membership::Request;
+use crate::replica::types::{GroupId, NodeId};
+
+/// The protocol's version is in its path.
+pub const PATH: &str = "/bcsdns/peer/v1";
+/// Room for the largest object, on top of a call's usual share of the log.
+pub const MAX_BODY_BYTES: usize = crate::model::Object::MAX_BYTES + (8 << 20);
+
+#[derive(Serialize, Deserialize)]
+pub struct Envelope {
+    pub group: Option<GroupId>,
+    pub from: NodeId,
+    pub from_address: Option<SocketAddr>,
+    /// Whom it is meant for: the node at an address may have lost its disk, and be another.
+    pub to: Option<NodeId>,
+    pub call: Call,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    /// The only call that a node without a group may make.
+    Hello,
+    /// For the leader. Another member passes it on, once.
+    Manage { request: Request, forwarded: bool },
+    /// Succeeds if the callee can read its sources.
+    Probe,
+    Append {
+        vote: Vote,
+        previous: Option<Position>,
+        entries: Vec<Entry>,
+        committed: Option<Position>,
+    },
+    Vote {
+        vote: Vote,
+        last: Option<Position>,
+        /// Only asks whether the vote would be granted.
+        pre_vote: bool,
+        transfer: bool,
+    },
+    Transfer {
+        vote: Vote,
+        to: NodeId,
+        last: Option<Position>,
+    },
+    SnapshotChunk {
+        upload: u64,
+        index: usize,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    SnapshotEnd {
+        upload: u64,
+        chunks: usize,
+        vote: Vote,
+        head: SnapshotHead,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Hello {
+        group: GroupId,
+        node: NodeId,
+        /// Members that are not where the membership says.
+        moves: Vec<(NodeId, SocketAddr)>,
+    },
+    AppendedUpTo(Option<Position>),
+    Conflict,
+    /// The callee's vote: after a snapshot, or because it is higher than the caller's.
+    Vote(Vote),
+    Ballot {
+        vote: Vote,
+        granted: bool,
+        last: Option<Position>,
+    },
+}
+
+pub fn seal(message: &impl Serialize) -> Vec<u8> {
+    let body = encode(message);
+    [&xxh3_64(&body).to_be_bytes(), &body[..]].concat()
+}
+
+pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    match bytes.split_first_chunk() {
+        Some((checksum, body)) if u64::from_be_bytes(*checksum) == xxh3_64(body) => {
+            format::decode(body).map_err(|error| format!("the message is garbled: {error}"))
+        }
+        _ => Err("the message is garbled: its checksum is wrong".into()),
+    }
+}

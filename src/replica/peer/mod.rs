@@ -1,0 +1,47 @@
+//! Calls between the nodes of a group: HTTP/1.1, under mutual TLS unless on loopback.
+
+mod book;
+mod client;
+mod message;
+mod network;
+mod server;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+
+pub use client::{Client, PeerError};
+pub use message::{Call, Reply};
+pub use network::Network;
+pub use server::serve;
+pub use tls::Tls;
+
+use super::types::{GroupId, NodeId};
+
+/// What both ends of the transport know about this node and its peers.
+pub struct Peers {
+    pub node: NodeId,
+    /// Unset until a joining node has heard from its group.
+    pub group: OnceLock<GroupId>,
+    /// Where peers reach this node; nothing if it has no peer listener.
+    pub address: Option<SocketAddr>,
+    pub tls: Option<Tls>,
+    pub book: book::Book,
+}
+
+impl Peers {
+    pub fn new(
+        node: NodeId,
+        group: Option<GroupId>,
+        address: Option<SocketAddr>,
+        tls: Option<Tls>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            node,
+            group: group.map_or_else(OnceLock::new, OnceLock::from),
+            address,
+            tls,
+            book: book::Book::default(),
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! openraft's network, as calls to peers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+
+use super::{Call, Client, PeerError, Peers, Reply};
+use crate::replica::types::{Chunks, Member, NodeId, Snapshot, Types, Vote};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Network(pub Arc<Peers>);
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, target: NodeId, member: &Member) -> Link {
+        self.0.book.enter(target, member);
+        Link {
+            peers: Arc::clone(&self.0),
+            client: Client::new(&self.0),
+            target,
+        }
+    }
+}
+
+pub struct Link {
+    peers: Arc<Peers>,
+    client: Client,
+    target: NodeId,
+}
+
+fn unexpected() -> Unreachable<Types> {
+    Unreachable::new(&PeerError::Unexpected)
+}
+
+impl Link {
+    async fn call(&mut self, call: Call) -> Result<Reply, Unreachable<Types>> {
+        let result = self.client.call(self.target, call).await;
+        let error = result.as_ref().err().map(ToString::to_string);
+        self.peers.book.called(self.target, error);
+        result.map_err(|error| Unreachable::new(&error))
+    }
+
+    async fn ballot(
+        &mut self,
+        request: VoteRequest<Types>,
+        pre_vote: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let call = Call::Vote {
+            vote: (&request.vote).into(),
+            last: request.last_log_id.map(Into::into),
+            pre_vote,
+            transfer: request.leadership_transfer,
+        };
+        match self.call(call).await? {
+            Reply::Ballot {
+                vote,
+                granted,
+                last,
+            } => Ok(VoteResponse {
+                vote: vote.into(),
+                vote_granted: granted,
+                last_log_id: last.map(Into::into),
+            }),
+            _ => Err(unexpected().into()),
+        }
+    }
+}
+
+/// The deadlines in openraft's options are a heartbeat long, so calls have their own.
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = Chunks;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let call = Call::Append {
+            vote: (&request.vote).into(),
+            previous: request.prev_log_id.map(Into::into),
+            entries: request.entries.into_iter().map(Into::into).collect(),
+            committed: request.leader_commit.map(Into::into),
+        };
+        Ok(match self.call(call).await? {
+            Reply::Done => AppendEntriesResponse::Success,
+            Reply::AppendedUpTo(at) => AppendEntriesResponse::PartialSuccess(at.map(Into::into)),
+            Reply::Conflict => AppendEntriesResponse::Conflict,
+            Reply::Vote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+            _ => return Err(unexpected().into()),
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ballot(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ballot(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = async {
+            let (upload, chunks) = (fastrand::u64(..), snapshot.snapshot.len());
+            for (index, bytes) in snapshot.snapshot.into_iter().enumerate() {
+                let chunk = Call::SnapshotChunk {
+                    upload,
+                    index,
+                    bytes,
+                };
+                self.call(chunk).await?;
+            }
+            let end = Call::SnapshotEnd {
+                upload,
+                chunks,
+                vote: (&vote).into(),
+                head: (&snapshot.meta).into(),
+            };
+            match self.call(end).await? {
+                Reply::Vote(vote) => Ok(SnapshotResponse::new(vote.into())),
+                _ => Err(unexpected()),
+            }
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            result = send => Ok(result?),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let call = Call::Transfer {
+            vote: request.from_leader().into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        self.call(call).await?;
+        Ok(Ok(()))
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(RETRY_PAUSE)))
+    }
+}

@@ -1,0 +1,278 @@
+//! Takes peers' calls. Everything is checked before raft sees it: raft trusts what it is given,
+//! and stops for good on what it cannot use.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::message::{self, Call, Envelope, MAX_BODY_BYTES, Reply};
+use crate::listen;
+use crate::model::Batch;
+use crate::replica::format::{self, Position};
+use crate::replica::types::{Chunks, Entry, LogId, Snapshot, Vote};
+use crate::replica::{Core, lock};
+
+const MAX_CONNECTIONS: usize = 512;
+const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Refusals are logged at most this often, as whoever is refused keeps trying.
+const LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Why a call was refused. The caller is told.
+type Refusal = Box<dyn std::error::Error + Send + Sync>;
+
+/// The snapshot that is arriving. Only one leader sends at a time, so a new one replaces it.
+#[derive(Default)]
+struct Upload {
+    id: u64,
+    chunks: Chunks,
+    bytes: usize,
+}
+
+struct Server {
+    core: Arc<Core>,
+    upload: Mutex<Upload>,
+    logged_at: Mutex<Option<Instant>>,
+}
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, core: Arc<Core>) {
+    let server = Arc::new(Server {
+        core,
+        upload: Mutex::default(),
+        logged_at: Mutex::default(),
+    });
+    let (limit, mut connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
+    while let Some(connection) = listen::accept(&listener, &limit).await {
+        while connections.try_join_next().is_some() {}
+        let server = Arc::clone(&server);
+        connections.spawn(async move {
+            let (stream, peer, _permit) = (connection.stream, connection.peer, connection.permit);
+            let Some(tls) = &server.core.peers.tls else {
+                return server.converse(stream, peer).await;
+            };
+            match timeout(HANDSHAKE_TIMEOUT, tls.current().0.accept(stream)).await {
+                Ok(Ok(stream)) => server.converse(stream, peer).await,
+                Ok(Err(error)) => server.log_refusal(peer, &error.to_string()),
+                Err(_) => {}
+            }
+        });
+    }
+}
+
+impl Server {
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
+        let service = hyper::service::service_fn(|request| async move {
+            let outcome = timeout(CALL_TIMEOUT, self.handle(request, peer)).await;
+            let mut response = Response::new(Full::<Bytes>::default());
+            match outcome.unwrap_or_else(|late| Err(late.into())) {
+                Ok(reply) => *response.body_mut() = message::seal(&reply).into(),
+                Err(cause) => {
+                    *response.status_mut() = StatusCode::BAD_REQUEST;
+                    *response.body_mut() = cause.to_string().into();
+                }
+            }
+            Ok::<_, Infallible>(response)
+        });
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new());
+        builder.header_read_timeout(IDLE_TIMEOUT);
+        // The caller sees a broken connection for itself.
+        let _ = builder
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+    }
+
+    fn log_refusal(&self, peer: SocketAddr, cause: &str) {
+        let mut logged_at = lock(&self.logged_at);
+        if logged_at.is_none_or(|at| at.elapsed() > LOG_INTERVAL) {
+            *logged_at = Some(Instant::now());
+            tracing::warn!(%peer, cause, "refused a peer's call");
+        }
+    }
+
+    async fn handle(&self, request: Request<Incoming>, peer: SocketAddr) -> Result<Reply, Refusal> {
+        let call = self.admit(request).await;
+        let call = call.inspect_err(|cause| self.log_refusal(peer, &cause.to_string()))?;
+        self.answer(call).await
+    }
+
+    /// The call, if it is whole and meant for this node of this group.
+    async fn admit(&self, request: Request<Incoming>) -> Result<Call, Refusal> {
+        if request.uri().path() != message::PATH {
+            return Err(format!("this node speaks only the protocol {}", message::PATH).into());
+        }
+        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+            return Err(format!("the message is larger than {MAX_BODY_BYTES} bytes").into());
+        }
+        let body = Limited::new(request.into_body(), MAX_BODY_BYTES);
+        let envelope: Envelope = message::open(&body.collect().await?.to_bytes())?;
+
+        let peers = &self.core.peers;
+        let group = *peers.group.get().ok_or("this node is in no group yet")?;
+        match (envelope.group, &envelope.call) {
+            (None, Call::Hello) => {}
+            (Some(theirs), _) if theirs == group => {}
+            _ => {
+                return Err(
+                    "the nodes are in different groups; to change a node's group, \
+                             start it with an empty data directory and --join"
+                        .into(),
+                );
+            }
+        }
+        if envelope.to.is_some_and(|to| to != peers.node) {
+            return Err("another node has this address now".into());
+        }
+        if let Some(address) = envelope.from_address {
+            peers.book.heard_from(envelope.from, address);
+        }
+        Ok(envelope.call)
+    }
+
+    async fn answer(&self, call: Call) -> Result<Reply, Refusal> {
+        let (raft, peers) = (&self.core.raft, &self.core.peers);
+        let log_id = |position: Option<Position>| position.map(LogId::from);
+        Ok(match call {
+            Call::Hello => Reply::Hello {
+                group: *peers.group.get().ok_or("this node is in no group yet")?,
+                node: peers.node,
+                moves: peers.book.moves(),
+            },
+            Call::Manage { request, forwarded } => {
+                self.core.manage(request, !forwarded).await?;
+                Reply::Done
+            }
+            Call::Probe if (self.core.probe)().await => Reply::Done,
+            Call::Probe => return Err("this node cannot read its sources".into()),
+            Call::Append {
+                vote,
+                previous,
+                entries,
+                committed,
+            } => {
+                let entries = entries.into_iter().map(Entry::try_from);
+                self.append(AppendEntriesRequest {
+                    vote: vote.into(),
+                    prev_log_id: log_id(previous),
+                    entries: entries.collect::<Result<_, _>>()?,
+                    leader_commit: log_id(committed),
+                })
+                .await?
+            }
+            Call::Vote {
+                vote,
+                last,
+                pre_vote,
+                transfer,
+            } => {
+                let mut request = VoteRequest::new(vote.into(), log_id(last));
+                request.leadership_transfer = transfer;
+                let ballot = match pre_vote {
+                    true => raft.pre_vote(request).await?,
+                    false => raft.vote(request).await?,
+                };
+                Reply::Ballot {
+                    vote: (&ballot.vote).into(),
+                    granted: ballot.vote_granted,
+                    last: ballot.last_log_id.map(Into::into),
+                }
+            }
+            Call::Transfer { vote, to, last } => {
+                let request = TransferLeaderRequest::new(vote.into(), to, log_id(last));
+                // If it comes to nothing, an ordinary election follows.
+                let _ = raft.handle_transfer_leader(request).await?;
+                Reply::Done
+            }
+            Call::SnapshotChunk {
+                upload,
+                index,
+                bytes,
+            } => self.take_chunk(upload, index, bytes)?,
+            Call::SnapshotEnd {
+                upload,
+                chunks,
+                vote,
+                head,
+            } => {
+                let arrived = std::mem::take(&mut *lock(&self.upload));
+                if chunks != arrived.chunks.len() || (chunks > 0 && upload != arrived.id) {
+                    return Err("the snapshot is incomplete".into());
+                }
+                let (vote, snapshot) = (Vote::from(vote), arrived.chunks);
+                let meta = head.try_into()?;
+                let snapshot = Snapshot { meta, snapshot };
+                check_order(&vote, snapshot.meta.last_log_id, &[])?;
+                let vote = raft.install_full_snapshot(vote, snapshot).await?.vote;
+                tracing::info!(chunks, "installed a snapshot from the leader");
+                Reply::Vote((&vote).into())
+            }
+        })
+    }
+
+    async fn append(
+        &self,
+        request: AppendEntriesRequest<crate::replica::types::Types>,
+    ) -> Result<Reply, Refusal> {
+        check_order(&request.vote, request.prev_log_id, &request.entries)?;
+        let reply = match self.core.raft.append_entries(request).await? {
+            AppendEntriesResponse::HigherVote(vote) => return Ok(Reply::Vote((&vote).into())),
+            AppendEntriesResponse::Success => Reply::Done,
+            AppendEntriesResponse::PartialSuccess(at) => Reply::AppendedUpTo(at.map(Into::into)),
+            AppendEntriesResponse::Conflict => Reply::Conflict,
+        };
+        self.core.heard_from_leader();
+        Ok(reply)
+    }
+
+    fn take_chunk(&self, id: u64, index: usize, bytes: Vec<u8>) -> Result<Reply, Refusal> {
+        format::decode::<Batch>(&bytes).map_err(|e| format!("the snapshot is damaged: {e}"))?;
+        let mut upload = lock(&self.upload);
+        if index == 0 {
+            *upload = Upload::default();
+            upload.id = id;
+        }
+        if (upload.id, upload.chunks.len()) != (id, index) {
+            return Err("the snapshot's chunks are out of order".into());
+        }
+        upload.bytes += bytes.len();
+        if upload.bytes > MAX_SNAPSHOT_BYTES {
+            *upload = Upload::default();
+            return Err(format!("the snapshot is larger than {MAX_SNAPSHOT_BYTES} bytes").into());
+        }
+        upload.chunks.push(bytes);
+        Ok(Reply::Done)
+    }
+}
+
+/// Only an elected leader sends a log, and that log counts up and has nothing of a later leader's.
+fn check_order(vote: &Vote, mut last: Option<LogId>, entries: &[Entry]) -> Result<(), Refusal> {
+    for entry in entries {
+        let next = last.map_or(Some(0), |last| last.index.checked_add(1));
+        if Some(entry.log_id.index) != next || Some(entry.log_id) <= last {
+            return Err("the message is garbled: its entries are out of order".into());
+        }
+        last = Some(entry.log_id);
+    }
+    match vote.committed && last.is_none_or(|last| last.leader_id <= vote.leader_id) {
+        true => Ok(()),
+        false => Err("the message is garbled: its sender cannot have written it".into()),
+    }
+}

@@ -1,0 +1,161 @@
+//! Mutual TLS from a folder with `ca.crt`, `tls.crt` and `tls.key`, read again when it changes.
+//!
+//! A peer is anyone with a certificate from the CA. Names are not checked, as a node's address
+//! can change with every restart.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+type Contents = [Result<Vec<u8>, String>; 3];
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot use the certificates in {path:?}: {cause}; --peer-tls-dir needs ca.crt, tls.crt and \
+     tls.key in PEM form"
+)]
+pub struct TlsError {
+    path: PathBuf,
+    cause: String,
+}
+
+pub struct Tls {
+    path: PathBuf,
+    /// The files as last seen, and the last pair that could be made from them.
+    state: Mutex<(Contents, (TlsAcceptor, TlsConnector))>,
+}
+
+impl Tls {
+    pub fn load(path: &Path) -> Result<Self, TlsError> {
+        let (contents, path) = (read(path), path.to_owned());
+        match build(&contents).map_err(|cause| cause.to_string()) {
+            Ok(pair) => Ok(Self {
+                path,
+                state: Mutex::new((contents, pair)),
+            }),
+            Err(cause) => Err(TlsError { path, cause }),
+        }
+    }
+
+    /// For one new connection.
+    pub(super) fn current(&self) -> (TlsAcceptor, TlsConnector) {
+        let contents = read(&self.path);
+        let mut state = crate::replica::lock(&self.state);
+        if state.0 != contents {
+            match build(&contents) {
+                Ok(pair) => {
+                    tracing::info!("loaded new peer certificates");
+                    state.1 = pair;
+                }
+                Err(error) => {
+                    let error = error.to_string();
+                    tracing::warn!(
+                        error,
+                        "the new peer certificates are unusable; keeping the old"
+                    );
+                }
+            }
+            state.0 = contents;
+        }
+        state.1.clone()
+    }
+}
+
+fn read(path: &Path) -> Contents {
+    FILES.map(|file| fs::read(path.join(file)).map_err(|error| format!("{file}: {error}")))
+}
+
+fn certificates(pem: &[u8], file: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if !all.is_empty() => Ok(all),
+        _ => Err(format!("{file} holds no readable certificate")),
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but kube uses it too and it needs only a C compiler"
+)]
+fn build(contents: &Contents) -> Result<(TlsAcceptor, TlsConnector), Cause> {
+    let [authority, chain, key] = contents.clone();
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(&authority?, FILES[0])? {
+        roots.add(certificate)?;
+    }
+    let chain = certificates(&chain?, FILES[1])?;
+    let key = PrivateKeyDer::from_pem_slice(&key?).map_err(|_| "tls.key holds no readable key")?;
+
+    let (roots, provider) = (Arc::new(roots), Arc::new(crypto::ring::default_provider()));
+    let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+    let server = ServerConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(clients.build()?)
+        .with_single_cert(chain.clone(), key.clone_key())?;
+    let algorithms = provider.signature_verification_algorithms;
+    let client = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
+        .with_client_auth_cert(chain, key)?;
+    Ok((Arc::new(server).into(), Arc::new(client).into()))
+}
+
+/// Verifies all that the usual verifier does, except the name.
+#[derive(Debug)]
+struct AnyName {
+    roots: Arc<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        rustls::client::verify_server_cert_signed_by_trust_anchor(
+            &ParsedCertificate::try_from(certificate)?,
+            &self.roots,
+            intermediates,
+            now,
+            self.algorithms.all,
+        )?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,103 @@
+//! The group as this node sees it. Nodes go by the names that people gave them.
+
+use std::net::SocketAddr;
+
+use openraft::ServerState;
+use serde::Serialize;
+
+use super::Replica;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Leader,
+    Follower,
+    Candidate,
+    Learner,
+    /// Without a leader, and following the API server itself.
+    Detached,
+}
+
+impl Role {
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Leader, "leader"),
+        (Self::Follower, "follower"),
+        (Self::Candidate, "candidate"),
+        (Self::Learner, "learner"),
+        (Self::Detached, "detached"),
+    ];
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub node: String,
+    pub role: Role,
+    /// Nothing if the last one has fallen silent, or has lost its quorum.
+    pub leader: Option<String>,
+    pub term: u64,
+    pub members: Vec<MemberStatus>,
+    /// Why the log has stopped, if it has. What was applied is still served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Why the group does not list this node, or cannot be asked to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_error: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MemberStatus {
+    pub node: String,
+    pub voter: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<SocketAddr>,
+    /// How many entries it lacks. This and `error` are known only to the leader, and of others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Replica {
+    pub fn status(&self) -> GroupStatus {
+        let (core, metrics) = (&self.core, self.core.metrics());
+        let membership = metrics.membership_config.membership();
+        let name = |id| match id == metrics.id {
+            true => Some(core.member.name.clone()),
+            false => Some(membership.get_node(&id)?.name.clone()),
+        };
+        let length = |last: Option<u64>| last.map_or(0, |index| index + 1);
+        let member = |(&id, _)| {
+            let progress = metrics.replication.as_ref().filter(|_| id != metrics.id);
+            let matched = progress.and_then(|progress| progress.get(&id));
+            let held = matched.map(|matched| length(matched.map(|at| at.index)));
+            MemberStatus {
+                node: name(id).unwrap_or_default(),
+                voter: membership.voter_ids().any(|voter| voter == id),
+                address: core.peers.book.address(id),
+                lag: held.map(|held| length(metrics.last_log_index).saturating_sub(held)),
+                error: matched.and_then(|_| core.peers.book.error(id)),
+            }
+        };
+        let mut members: Vec<_> = membership.nodes().map(member).collect();
+        members.sort_by(|a, b| a.node.cmp(&b.node));
+        let error = metrics.running_state.as_ref().err();
+        let led = error.is_none() && core.leader_silence() < super::LEADER_TIMEOUT;
+        GroupStatus {
+            node: core.member.name.clone(),
+            role: match metrics.state {
+                _ if self.applied().detached => Role::Detached,
+                ServerState::Leader if led => Role::Leader,
+                // It goes on trying, but can commit nothing.
+                ServerState::Leader | ServerState::Candidate => Role::Candidate,
+                ServerState::Learner => Role::Learner,
+                ServerState::Follower | ServerState::Shutdown => Role::Follower,
+            },
+            leader: metrics.current_leader.filter(|_| led).and_then(name),
+            term: metrics.current_term,
+            members,
+            error: error.map(ToString::to_string),
+            join_error: core.join_error(),
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Three replicas and a real API server, under constant changes and queries and a seeded series of
+//! faults. Each fault lasts until the replicas that should go on have been seen to.
+//!
+//! `BCSDNS_TEST_FAULTS` and `BCSDNS_TEST_SEED` choose a longer or another series.
+
+mod history;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::SeqCst;
+
+use nix::sys::signal::Signal;
+
+use crate::support::group::Group;
+use crate::support::kube::{Cluster, own_address};
+use crate::support::relay::Relay;
+use crate::support::{eventually, wait_for};
+use history::{Name, Run, Seen};
+use traffic::{STEADY_NAMES, Traffic};
+
+const NODES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    KillLeader,
+    KillFollower,
+    KillAll,
+    Stop,
+    Partition,
+    /// The others' calls do not reach the node, while its own reach them.
+    PartitionInbound,
+    PartitionOutbound,
+    WipeDisk,
+    FallBehind,
+    ApiOutage,
+    ExpireWatch,
+    SilenceWatch,
+}
+
+const FAULTS: [Fault; 12] = {
+    use Fault::*;
+    [
+        KillLeader,
+        KillFollower,
+        KillAll,
+        Stop,
+        Partition,
+        PartitionInbound,
+        PartitionOutbound,
+        WipeDisk,
+        FallBehind,
+        ApiOutage,
+        ExpireWatch,
+        SilenceWatch,
+    ]
+};
+
+struct Bench<'a> {
+    cluster: Cluster,
+    group: Group,
+    traffic: &'a Traffic,
+    api: Relay,
+    /// Where each node listens for peers, and the relay that they reach it through.
+    doors: BTreeMap<&'static str, (SocketAddr, Relay)>,
+    runs: usize,
+}
+
+impl Bench<'_> {
+    /// Always with the same flags, except that the very first start founds the group.
+    fn start(&mut self, name: &'static str) {
+        let (listen, door) = &self.doors[name];
+        let mut flags = format!("--peer-listen {listen} --peer-advertise {}", door.address);
+        for (_, door) in self.doors.values().filter(|_| self.runs > 0) {
+            flags += &format!(" --join {}", door.address);
+        }
+        self.runs += 1;
+        let run = Run {
+            number: self.runs,
+            from_nothing: !self.group.home.path().join(name).exists(),
+        };
+        let node = self
+            .group
+            .spawn(name, &flags.split(' ').collect::<Vec<_>>());
+        let mut replicas = self.traffic.replicas.lock().unwrap();
+        replicas.insert(name, (run, node.dns[0]));
+        self.group.nodes.insert(name.into(), node);
+    }
+
+    fn kill(&mut self, name: &str) {
+        self.traffic.replicas.lock().unwrap().remove(name);
+        self.group.kill(name);
+    }
+
+    /// Waits until the running nodes, but for one, serve a change made after now.
+    #[track_caller]
+    fn progress(&self, except: &str) {
+        let wanted = self.traffic.round.load(SeqCst) + 2;
+        for name in self.group.others(except) {
+            eventually(
+                || match traffic::ask(self.group.nodes[&name].dns[0], Name::Steady(0)) {
+                    Some(Seen::Version(version)) if version >= wanted => Ok(()),
+                    other => Err(format!("{name} has {other:?}, not {wanted}")),
+                },
+            );
+        }
+    }
+
+    fn partition(&self, name: &str, inbound: bool, outbound: bool) {
+        let caller = format!("peer {}", self.doors[name].1.address);
+        for (&other, (_, door)) in &self.doors {
+            match other == name {
+                true => door.block(inbound.then_some("")),
+                false => door.block(outbound.then_some(&caller)),
+            }
+        }
+    }
+
+    fn inflict(&mut self, fault: Fault, random: &mut fastrand::Rng) {
+        let leader = self.group.settled(3);
+        let (leaders, followers): (Vec<_>, Vec<_>) = NODES.iter().partition(|n| **n == leader);
+        let (leader, follower): (&str, &str) = (leaders[0], followers[random.usize(..2)]);
+        let anyone = if random.bool() { leader } else { follower };
+        println!("{fault:?}: the leader is {leader}, and any one is {anyone}");
+        match fault {
+            Fault::KillLeader | Fault::KillFollower | Fault::WipeDisk => {
+                let victim = match fault {
+                    Fault::KillLeader => leader,
+                    Fault::KillFollower => follower,
+                    _ => anyone,
+                };
+                self.kill(victim);
+                self.progress("");
+                if matches!(fault, Fault::WipeDisk) {
+                    self.group.wipe(victim);
+                }
+                self.start(victim);
+            }
+            Fault::KillAll => {
+                NODES.iter().for_each(|name| self.kill(name));
+                NODES.iter().for_each(|name| self.start(name));
+            }
+            Fault::Stop => {
+                self.group.nodes[anyone].process.signal(Signal::SIGSTOP);
+                self.progress(anyone);
+                self.group.nodes[anyone].process.signal(Signal::SIGCONT);
+            }
+            Fault::Partition | Fault::PartitionInbound | Fault::PartitionOutbound => {
+                let inbound = !matches!(fault, Fault::PartitionOutbound);
+                self.partition(anyone, inbound, !matches!(fault, Fault::PartitionInbound));
+                self.progress("");
+                self.partition(anyone, false, false);
+            }
+            Fault::FallBehind => {
+                self.kill(follower);
+                self.group.outgrow_the_log();
+                self.start(follower);
+                let node = &self.group.nodes[follower];
+                wait_for(false, || node.logged("installed a snapshot").is_empty());
+            }
+            Fault::ApiOutage => {
+                self.cluster.stop();
+                self.kill(anyone);
+                self.start(anyone);
+                self.cluster.start();
+            }
+            Fault::ExpireWatch => {
+                let expiries = || -> usize {
+                    let nodes = self.group.nodes.values();
+                    nodes.map(|node| node.logged("has expired").len()).sum()
+                };
+                let before = expiries();
+                self.api.expire_watches(true);
+                wait_for(true, || expiries() > before);
+                self.api.expire_watches(false);
+            }
+            Fault::SilenceWatch => self.api.silence_current_watches(),
+        }
+        self.progress("");
+    }
+
+    /// Every replica has the API server's objects, and no others.
+    fn assert_converged(&self) {
+        let columns = "custom-columns=:.metadata.name,:.spec.eps[0].containerIP";
+        let list = [
+            "-n",
+            "shop",
+            "get",
+            "bcsendpoints",
+            "--no-headers",
+            "-o",
+            columns,
+        ];
+        let list = self.cluster.kubectl(&list, "");
+        let leader = &self.group.nodes[&self.group.settled(3)];
+        for node in self.group.nodes.values() {
+            for (name, address) in list.lines().filter_map(|line| line.split_once(' ')) {
+                let expected = format!("NOERROR {}", address.trim());
+                wait_for(expected, || node.ask(&format!("{name}.shop")));
+            }
+            wait_for(list.lines().count(), || {
+                node.source("bcsendpoints")["objects"].clone()
+            });
+            wait_for(true, || {
+                node.status()["digest"] == leader.status()["digest"]
+            });
+        }
+        assert!(list.lines().count() > STEADY_NAMES as usize);
+    }
+}
+
+/// Ends the traffic, also when the test fails.
+struct Stopper<'a>(&'a Traffic);
+
+impl Drop for Stopper<'_> {
+    fn drop(&mut self) {
+        self.0.stop_changes.store(true, SeqCst);
+        self.0.stop_queries.store(true, SeqCst);
+    }
+}
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
+fn through_any_series_of_faults_no_replica_denies_a_name_or_goes_backwards() {
+    let setting = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
+    let (count, seed) = (
+        setting("BCSDNS_TEST_FAULTS", FAULTS.len()),
+        setting("BCSDNS_TEST_SEED", 1),
+    );
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+
+    let (cluster, traffic) = (Cluster::with_crds(), &Traffic::default());
+    let (_proxy, proxy) = cluster.plain_proxy();
+    traffic.change_once(proxy);
+    let api = Relay::to(proxy);
+    let kubeconfig = cluster.kubeconfig_for("bcsdns", &format!("http://{}", api.address));
+    let door = |name| {
+        let listen = SocketAddr::new(own_address(), 27000);
+        (name, (listen, Relay::to(listen)))
+    };
+    let mut bench = Bench {
+        group: Group::new(&[
+            "--kubeconfig",
+            &kubeconfig,
+            "--zones",
+            "zones",
+            "--resync",
+            "4s",
+        ]),
+        doors: NODES.map(door).into(),
+        cluster,
+        traffic,
+        api,
+        runs: 0,
+    };
+
+    let history = std::thread::scope(|scope| {
+        let stopper = Stopper(traffic);
+        let changer = scope.spawn(move || traffic.change(proxy));
+        let observers = NODES.map(|name| scope.spawn(move || traffic.observe(name)));
+        NODES.iter().for_each(|name| bench.start(name));
+        // Every kind of fault, in a new order each time round.
+        let mut order = FAULTS;
+        for number in 0..count {
+            if number % order.len() == 0 {
+                random.shuffle(&mut order);
+            }
+            bench.inflict(order[number % order.len()], &mut random);
+        }
+        traffic.stop_changes.store(true, SeqCst);
+        wait_for(true, || changer.is_finished());
+        bench.assert_converged();
+        drop(stopper);
+        observers.map(|each| each.join().unwrap()).concat()
+    });
+    let rounds = traffic.round.load(SeqCst);
+    println!(
+        "{count} faults, {rounds} rounds of changes, {} answers",
+        history.len()
+    );
+    assert!(history.len() > 100 * count);
+    assert_eq!(history::violations(&history), [""; 0], "seed {seed}");
+}

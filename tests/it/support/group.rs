@@ -1,0 +1,165 @@
+//! Several bcsdns processes in one raft group. Every start gets new ports.
+
+use std::collections::BTreeMap;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use super::process::bcsdns;
+use super::server::{Home, Server};
+use super::{endpoint, eventually, wait_for};
+
+pub struct Group {
+    pub nodes: BTreeMap<String, Server>,
+    pub home: Home,
+    /// What every node is given.
+    flags: Vec<String>,
+}
+
+impl Group {
+    /// No nodes yet. They share one working directory, and so one folder `zones`.
+    pub fn new(flags: &[&str]) -> Self {
+        Self {
+            nodes: BTreeMap::new(),
+            home: Home::new(),
+            flags: flags.iter().map(|&flag| flag.into()).collect(),
+        }
+    }
+
+    /// The voters `a`, `b` and `c`, which have settled.
+    pub fn of_three(mut self) -> Self {
+        for name in ["a", "b", "c"] {
+            self.start(name, &[]);
+        }
+        self.settled(3);
+        self
+    }
+
+    /// Starts a node that joins through every running one.
+    pub fn start(&mut self, name: &str, flags: &[&str]) -> &Server {
+        let peers: Vec<_> = self.nodes.values().map(|node| node.peer.clone()).collect();
+        let join = peers.iter().flat_map(|peer| ["--join", peer]);
+        let server = self.spawn(name, &join.chain(flags.iter().copied()).collect::<Vec<_>>());
+        self.nodes
+            .entry(name.into())
+            .insert_entry(server)
+            .into_mut()
+    }
+
+    /// Starts a node that is not counted among the running ones. Its data directory is `name`.
+    pub fn spawn(&self, name: &str, flags: &[&str]) -> Server {
+        let own = self
+            .flags
+            .iter()
+            .map(String::as_str)
+            .chain(["--data-dir", name]);
+        let mut command = self
+            .home
+            .command(&own.chain(flags.iter().copied()).collect::<Vec<_>>());
+        command.env("BCSDNS_NODE_ID", name);
+        Server::spawn(command.env("BCSDNS_PEER_LISTEN", "127.0.0.1:0"))
+    }
+
+    pub fn kill(&mut self, name: &str) {
+        self.nodes.remove(name).unwrap();
+    }
+
+    pub fn wipe(&self, name: &str) {
+        std::fs::remove_dir_all(self.home.path().join(name)).unwrap();
+    }
+
+    /// Waits until all running nodes are ready, follow one leader and know of this many voters.
+    /// Returns the leader.
+    #[track_caller]
+    pub fn settled(&self, voters: usize) -> String {
+        eventually(|| {
+            let all: Vec<_> = self.nodes.values().map(Server::status).collect();
+            let leader = all[0]["leader"]
+                .as_str()
+                .filter(|l| self.nodes.contains_key(*l));
+            let agrees = |status: &serde_json::Value| {
+                let members = status["members"].as_array().unwrap();
+                status["leader"].as_str() == leader
+                    && status["ready"] == true
+                    && status["role"] != "detached"
+                    && status.get("joinError").is_none()
+                    && members.iter().filter(|m| m["voter"] == true).count() == voters
+            };
+            let leader = leader.filter(|_| all.iter().all(agrees));
+            leader
+                .map(Into::into)
+                .ok_or_else(|| serde_json::to_string(&all).unwrap())
+        })
+    }
+
+    pub fn others(&self, than: &str) -> Vec<String> {
+        self.nodes.keys().filter(|n| *n != than).cloned().collect()
+    }
+
+    /// Gives the service `web` this address in the folder, and waits for every node to serve it.
+    #[track_caller]
+    pub fn publish(&self, address: &str) {
+        self.home
+            .write("zones/web.yaml", endpoint("web", &[address]));
+        for node in self.nodes.values() {
+            wait_for(format!("NOERROR {address}"), || node.ask("web.shop.svc"));
+        }
+    }
+
+    /// Logs enough for the log to be compacted past any node that is down.
+    pub fn outgrow_the_log(&self) {
+        let node = self.nodes.values().next().unwrap();
+        for _ in 0..5 {
+            let (mark, text) = (
+                fastrand::u32(..),
+                format!("{} ", "x".repeat(250)).repeat(200),
+            );
+            let records: String = (0..24).map(|n| format!("t{n} TXT {text}\n")).collect();
+            let address = std::net::Ipv4Addr::from(mark);
+            let zone = format!("@ SOA ns me 1 2 3 4 5\nmark A {address}\n{records}");
+            self.home.write("zones/big.test.zone", zone);
+            wait_for(format!("NOERROR {address}"), || node.ask("mark.big.test"));
+        }
+    }
+
+    /// Runs a command against one node. Returns what it printed, or its error.
+    pub fn admin(&self, node: &str, words: &str) -> Result<String, String> {
+        self.run(&format!("{words} --http {}", self.nodes[node].http))
+    }
+
+    pub fn run(&self, words: &str) -> Result<String, String> {
+        let mut command = bcsdns();
+        let output = command
+            .current_dir(self.home.path())
+            .args(words.split(' '))
+            .output();
+        let (output, text) = (output.unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        match output.status.success() {
+            true => Ok(text(output.stdout)),
+            false => Err(text(output.stderr)),
+        }
+    }
+}
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// Writes a folder with a certificate from this authority, which trusts `trusted`.
+    pub fn issue(&self, home: &Home, folder: &str, trusted: &Self) {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(["anything".to_owned()]).unwrap();
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, "peer");
+        let certificate = params.signed_by(&key, &self.0).unwrap();
+        std::fs::create_dir_all(home.path().join(folder)).unwrap();
+        home.write(&format!("{folder}/ca.crt"), trusted.0.pem());
+        home.write(&format!("{folder}/tls.crt"), certificate.pem());
+        home.write(&format!("{folder}/tls.key"), key.serialize_pem());
+    }
+}
