@@ -62,7 +62,7 @@ impl App {
             directory: config.data_dir.clone(),
             name: name.clone(),
             peering,
-            probe: Box::new(move || Box::pin(duty::can_read(probed.clone()))),
+            probe: Box::new(move |wanted| Box::pin(duty::can_read(probed.clone(), wanted))),
         };
         let replica = Replica::open(options, writer).await?;
 

@@ -113,7 +113,7 @@ pub struct Config {
     #[arg(long, env = "BCSDNS_PEER_LISTEN", value_name = "ADDR", value_parser = address)]
     pub peer_listen: Option<SocketAddr>,
 
-    /// Where the other nodes reach that address [default: --peer-listen]
+    /// Where the other nodes reach that address [default: the same]
     #[arg(long, env = "BCSDNS_PEER_ADVERTISE", value_name = "ADDR", value_parser = address)]
     #[arg(requires = "peer_listen")]
     pub peer_advertise: Option<SocketAddr>,

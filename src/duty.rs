@@ -8,7 +8,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::time::sleep;
 
 use crate::api::Node;
-use crate::model::{Batch, Command, Records};
+use crate::model::{Batch, Command, Records, SourceId};
 use crate::replica::{Detached, Leadership};
 use crate::source::{Publisher, Report, Sink, SinkError, Source};
 
@@ -28,10 +28,14 @@ pub async fn run(node: Arc<Node>, sources: Sources) {
     tokio::join!(lead(&node, &sources), join_all(alone));
 }
 
-/// Whether this node could read all its sources now.
-pub async fn can_read(sources: Sources) -> bool {
-    let probes = join_all(sources.iter().map(|source| source.probe()));
-    probes.await.into_iter().all(|readable| readable)
+/// Whether this node has all of `wanted`, and could read them now.
+pub async fn can_read(sources: Sources, wanted: Vec<SourceId>) -> bool {
+    let probe = async |id: &SourceId| match sources.iter().find(|source| source.id() == *id) {
+        Some(source) => source.probe().await,
+        None => false,
+    };
+    let probes = join_all(wanted.iter().map(probe)).await;
+    probes.into_iter().all(|readable| readable)
 }
 
 async fn lead(node: &Node, sources: &Sources) {
@@ -59,16 +63,17 @@ async fn lead(node: &Node, sources: &Sources) {
     );
 }
 
-/// Returns once a voter that can read the sources has taken over from this node, which cannot.
+/// Whenever this node cannot read its sources, offers the leadership to a voter that can.
 async fn hand_over_if_cut_off(node: &Node, sources: &Sources) {
+    let ids: Vec<_> = sources.iter().map(|source| source.id()).collect();
     loop {
         sleep(HAND_OVER_INTERVAL).await;
         let failing = node.reports.iter().any(|report| report.error().is_some());
-        if failing && node.replica.has_other_voters() && !can_read(sources.clone()).await {
-            let Some(peer) = node.replica.hand_over_to_a_reader().await else {
-                continue;
-            };
-            return tracing::warn!(peer, "handed over to a voter that can read the sources");
+        if failing
+            && node.replica.has_other_voters()
+            && !can_read(sources.clone(), ids.clone()).await
+        {
+            node.replica.hand_over_to_a_reader(&ids).await;
         }
     }
 }

@@ -1,15 +1,18 @@
 //! Following a source without the log, so that losing the quorum is no worse than having no raft.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
 use super::{Applied, Core, LEADER_TIMEOUT, Replica};
-use crate::model::{Batch, SourceId};
+use crate::model::{Batch, SourceId, SourceVersion};
 
 /// How long a node waits for a leader before it follows a source alone.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// After a start it waits less: it may have been detached before, and then what it has stored is
+/// older than what it served.
+const PATIENCE_AT_START: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 /// With a leader back, how long a change is held so that the log can draw level. Otherwise, under
 /// constant changes, the log would always be a moment behind.
@@ -19,6 +22,14 @@ const HOLD: Duration = Duration::from_secs(1);
 pub struct Detached {
     core: Arc<Core>,
     source: SourceId,
+    /// The log's version of the source when the leader went silent.
+    from: Option<SourceVersion>,
+}
+
+/// When a node that has just started takes itself to have last heard from a leader.
+pub(super) fn silent_since() -> Instant {
+    let now = Instant::now();
+    now.checked_sub(PATIENCE - PATIENCE_AT_START).unwrap_or(now)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,14 +37,17 @@ pub struct Detached {
 pub struct Rejoined;
 
 impl Replica {
-    /// Waits until this node has been without a leader for too long.
+    /// Waits until this node has been without a leader for too long. One that has never caught up
+    /// with its group is no replica yet, and goes on waiting.
     pub async fn next_detachment(&self, source: SourceId) -> Detached {
         // A source that failed while it was followed alone is still owed changes.
-        while self.core.leader_silence() < PATIENCE && self.core.serving.try_rejoin(&source) {
+        let due = || self.applied().complete && self.core.leader_silence() >= PATIENCE;
+        while !due() && self.core.serving.try_rejoin(&source) {
             sleep(TICK * 2).await;
         }
         let core = Arc::clone(&self.core);
-        Detached { core, source }
+        let from = self.applied().records.version(&source);
+        Detached { core, source, from }
     }
 }
 
@@ -59,7 +73,7 @@ impl Detached {
         }
         self.core
             .serving
-            .write_alone(batch)
+            .write_alone(batch, self.from)
             .then_some(())
             .ok_or(Rejoined)
     }

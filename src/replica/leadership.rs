@@ -60,7 +60,7 @@ impl Replica {
                 return Ok(leadership);
             }
             if metrics.changed().await.is_err() && metrics.borrow_watched().running_state.is_ok() {
-                return Err(CommitError::Stopped("shut down".into()));
+                return Err(CommitError::Stopped("it ended without a cause".into()));
             }
         }
     }

@@ -21,11 +21,13 @@ mod types;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 use openraft::{Config, Instant as _, SnapshotPolicy};
 use tokio::task::JoinSet;
 
@@ -38,6 +40,7 @@ pub use peer::Tls;
 pub use serving::Applied;
 pub use status::{GroupStatus, Role};
 
+use crate::model::SourceId;
 use crate::store::Writer;
 use disk::Disk;
 use peer::Peers;
@@ -48,8 +51,8 @@ const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long handing over the leadership may delay a shutdown.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Says whether this node could read its sources now.
-pub type Probe = Box<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>;
+/// Says whether this node has these sources, and could read them now.
+pub type Probe = Box<dyn Fn(Vec<SourceId>) -> BoxFuture<'static, bool> + Send + Sync>;
 
 pub struct Options {
     pub probe: Probe,
@@ -66,7 +69,7 @@ impl Options {
             directory: directory.into(),
             name: name.into(),
             peering: None,
-            probe: Box::new(|| Box::pin(async { false })),
+            probe: Box::new(|_| Box::pin(async { false })),
         }
     }
 }
@@ -96,9 +99,10 @@ struct Core {
     peers: Arc<Peers>,
     serving: Arc<serving::Serving>,
     probe: Probe,
+    ended: AtomicBool,
     /// This node, as the membership should have it.
     member: Member,
-    /// When a leader last called; before any has, when this node started.
+    /// When a leader last called.
     leader_heard_at: Mutex<Instant>,
     term_began: Mutex<(u64, Instant)>,
     join_error: Mutex<Option<String>>,
@@ -114,7 +118,18 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Core {
     fn metrics(&self) -> Metrics {
-        self.raft.metrics().borrow_watched().clone()
+        let mut metrics = self.raft.metrics().borrow_watched().clone();
+        if metrics.running_state.is_ok() && self.ended.load(Ordering::Relaxed) {
+            metrics.running_state = Err(Fatal::Panicked);
+        }
+        metrics
+    }
+
+    /// A panic leaves raft's last metrics standing, as if it still ran.
+    async fn notice_end(self: Arc<Self>) {
+        let mut metrics = self.raft.server_metrics();
+        while metrics.changed().await.is_ok() {}
+        self.ended.store(true, Ordering::Relaxed);
     }
 
     fn heard_from_leader(&self) {
@@ -175,7 +190,7 @@ impl Core {
             // Also after a join that never completed: that group's id must not be used twice.
             let group = GroupId::random();
             self.disk.run(move |disk| disk.save_group(group)).await?;
-            self.peers.group.get_or_init(|| group);
+            self.peers.set_group(group);
             let founder = BTreeMap::from([(id, self.member.clone())]);
             self.raft.initialize(founder).await?;
         } else if self.raft.voter_ids().eq([id]) {
@@ -215,8 +230,9 @@ impl Replica {
             peers,
             serving,
             probe: options.probe,
+            ended: AtomicBool::new(false),
             member,
-            leader_heard_at: Mutex::new(Instant::now()),
+            leader_heard_at: Mutex::new(detached::silent_since()),
             term_began: Mutex::new((0, Instant::now())),
             join_error: Mutex::default(),
             managing: Default::default(),
@@ -228,6 +244,7 @@ impl Replica {
         }
 
         let mut tasks = JoinSet::new();
+        tasks.spawn(Arc::clone(&core).notice_end());
         tasks.spawn(compaction::run(core.raft.clone(), Arc::clone(&core.disk)));
         if let Some(peering) = peering {
             tasks.spawn(peer::serve(peering.listener, Arc::clone(&core)));
@@ -256,20 +273,21 @@ impl Replica {
         voters.any(|id| id != self.core.peers.node)
     }
 
-    /// Makes a voter that can read its sources the leader, and returns its name.
-    pub async fn hand_over_to_a_reader(&self) -> Option<String> {
+    /// Makes a voter that can read `sources` the leader, if there is one.
+    pub async fn hand_over_to_a_reader(&self, sources: &[SourceId]) {
         let members = self.core.metrics().membership_config;
         for id in members.voter_ids().filter(|&id| id != self.core.peers.node) {
             let mut client = peer::Client::new(&self.core.peers);
-            let name = members.get_node(&id)?.name.clone();
-            let transfer = Request::Transfer(Some(name.clone()));
-            if client.call(id, peer::Call::Probe).await.is_ok()
-                && self.core.manage(transfer, false).await.is_ok()
-            {
-                return Some(name);
+            let probe = client.call(id, peer::Call::Probe(sources.into())).await;
+            let Some(member) = members.get_node(&id).filter(|_| probe.is_ok()) else {
+                continue;
+            };
+            let peer = member.name.clone();
+            tracing::warn!(peer, "handing over to a voter that can read the sources");
+            if (self.core.manage(Request::Transfer(Some(peer)), false).await).is_ok() {
+                return;
             }
         }
-        None
     }
 
     /// Has the leader carry out `request`, whichever member this is.
@@ -281,9 +299,17 @@ impl Replica {
     pub async fn shutdown(&self) {
         let raft = &self.core.raft;
         if self.leads() && self.has_other_voters() {
-            let transfer = self.core.manage(Request::Transfer(None), false);
+            // A voter that is a moment behind will do shortly; without a quorum, none will.
+            let transfer = async {
+                while self.leads() && self.core.leader_silence() < LEADER_TIMEOUT / 2 {
+                    if (self.core.manage(Request::Transfer(None), false).await).is_err() {
+                        tokio::time::sleep(HAND_OVER_TIMEOUT / 100).await;
+                    }
+                }
+                !self.leads()
+            };
             match tokio::time::timeout(HAND_OVER_TIMEOUT, transfer).await {
-                Ok(Ok(())) => tracing::info!("handed over the leadership"),
+                Ok(true) => tracing::info!("handed over the leadership"),
                 _ => tracing::warn!("no voter took over the leadership"),
             }
         }
@@ -300,6 +326,8 @@ fn config() -> Config {
         heartbeat_interval: 150,
         election_timeout_min: 600,
         election_timeout_max: 900,
+        // A follower whose disk was put back from a copy must catch up, not stop the leader.
+        allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         // A leader that can send but not receive would otherwise keep the others from electing.
         quorum_loss_probe_interval: Some(3000),

@@ -40,12 +40,8 @@ struct State {
 
 impl State {
     fn show(&mut self, deltas: &[Delta]) {
-        let complete = self.complete();
-        self.store.apply(deltas, complete.then_some(&self.served));
-    }
-
-    fn complete(&self) -> bool {
-        self.caught_up || !self.own.is_empty()
+        self.store
+            .apply(deltas, self.caught_up.then_some(&self.served));
     }
 
     /// Only the difference reaches the store, so no query sees a gap.
@@ -89,7 +85,7 @@ impl Serving {
             records: state.replicated.clone(),
             served: state.served.clone(),
             detached: !state.own.is_empty(),
-            complete: state.complete(),
+            complete: state.caught_up,
         }));
         result
     }
@@ -123,12 +119,12 @@ impl Serving {
     }
 
     /// Shows queries a batch that is not in the log. From now on its source is followed alone.
-    /// Returns false, and does nothing, if the log has already shown something newer.
-    pub fn write_alone(&self, batch: Batch) -> bool {
+    /// Returns false, and does nothing, if the log has moved on since it was at `from`: it may have
+    /// shown something newer than the batch.
+    pub fn write_alone(&self, batch: Batch, from: Option<SourceVersion>) -> bool {
         self.change(|state| {
             let inherited = state.served.version(&batch.source);
-            let overtaken = batch.version.is_some() && batch.version < inherited;
-            if overtaken && !state.own.contains_key(&batch.source) {
+            if inherited != from && !state.own.contains_key(&batch.source) {
                 return false;
             }
             let latest = state.own.entry(batch.source.clone()).or_insert(inherited);
@@ -150,7 +146,7 @@ impl Serving {
             };
             let log = &state.replicated;
             let same = || log.objects(source).eq(state.served.objects(source));
-            let whole = state.caught_up && log.synced_at(source).is_some();
+            let whole = log.synced_at(source).is_some();
             let as_new = whole && ((latest.is_some() && log.version(source) >= latest) || same());
             if as_new {
                 state.own.remove(source);
@@ -197,8 +193,8 @@ mod tests {
         let log =
             |source, version| serving.apply(1, Some(Command::Write(batch(source, version))), true);
         log("api", 2);
-        assert!(!serving.write_alone(batch("api", 1)));
-        assert!(serving.write_alone(batch("api", 5)));
+        assert!(!serving.write_alone(batch("api", 1), None));
+        assert!(serving.write_alone(batch("api", 5), Some(SourceVersion(2))));
 
         log("api", 3);
         log("other", 4);
@@ -212,6 +208,15 @@ mod tests {
         log("api", 6);
         assert!(serving.try_rejoin(&api) && !serving.applied().detached);
         assert_eq!(seen(&store, "api"), "10.0.0.6");
+    }
+
+    #[test]
+    fn a_source_whose_versions_started_again_can_still_be_followed_alone() {
+        let (store, writer) = Store::new(Expected::default());
+        let serving = Serving::new(writer);
+        serving.apply(1, Some(Command::Write(batch("api", 9))), true);
+        assert!(serving.write_alone(batch("api", 1), Some(SourceVersion(9))));
+        assert_eq!(seen(&store, "api"), "10.0.0.1");
     }
 
     #[test]

@@ -97,15 +97,15 @@ fn a_leader_that_alone_has_lost_the_api_server_hands_over() {
     let own = cluster.kubeconfig_for("bcsdns", &format!("http://{}", relay.address));
     let mut group = Group::new(&["--resync", "1h"]);
     group.start("a", &["--kubeconfig", &own]);
-    for name in ["b", "c"] {
-        group.start(name, &["--kubeconfig", &cluster.kubeconfig]);
-    }
+    group.start("b", &["--kubeconfig", &cluster.kubeconfig]);
+    // It can read all its sources, having none, and must not be chosen.
+    group.start("c", &[]);
     group.settled(3);
     eventually(|| group.admin("a", "member transfer a"));
     drop(relay);
     cluster.apply(&endpoint("new", &["192.0.2.1"]));
     wait_for("NOERROR 192.0.2.1", || group.nodes["a"].ask("new.shop"));
-    assert_ne!(group.settled(3), "a");
+    assert_eq!(group.settled(3), "b");
 }
 
 #[test]

@@ -229,10 +229,56 @@ fn peers_need_certificates_from_one_authority_and_new_ones_need_no_restart() {
 
     ours.issue(&group.home, "tls-b", &ours);
     group.settled(2);
-    group.home.write("tls-a/tls.key", "half written");
+    theirs.issue(&group.home, "stray", &theirs);
+    for file in ["tls.crt", "tls.key"] {
+        let stray = std::fs::read(group.home.path().join("stray").join(file)).unwrap();
+        group.home.write(&format!("tls-a/{file}"), stray);
+    }
     group.start("c", &["--peer-tls-dir", "tls-b"]);
     group.settled(3);
     group.publish("192.0.2.1");
+    assert!(!group.nodes["a"].logged("keeping the old").is_empty());
+}
+
+#[test]
+fn a_follower_whose_disk_is_put_back_from_a_copy_catches_up() {
+    let mut group = on_files(&[]).of_three();
+    let follower = group.others(&group.settled(3)).remove(0);
+    let database = format!("{follower}/raft.redb");
+    group.kill(&follower);
+    let copy = std::fs::read(group.home.path().join(&database)).unwrap();
+    group.start(&follower, &[]);
+    group.publish("192.0.2.1");
+    group.kill(&follower);
+    group.home.write(&database, copy);
+    group.start(&follower, &[]);
+    group.publish("192.0.2.2");
+    assert!(
+        group
+            .nodes
+            .values()
+            .all(|node| node.logged("nothing more").is_empty())
+    );
+}
+
+#[test]
+fn a_node_joins_only_a_group_that_works_and_a_founder_that_is_told_to_join_says_so() {
+    let mut group = on_files(&[]).of_three();
+    group.kill("b");
+    group.kill("c");
+    wait_for(Value::Null, || group.nodes["a"].status()["leader"].clone());
+    let given_up = group.nodes["a"].peer.clone();
+    wait_for_join_error(&group.spawn("y", &["--join", &given_up]), "has no leader");
+
+    let founder = group.spawn("x", &[]).ready();
+    group
+        .spawn("y", &["--join", &given_up, "--join", &founder.peer])
+        .ready();
+    drop(group.spawn("second", &[]).ready());
+    wait_for_join_error(
+        &group.spawn("second", &["--join", &founder.peer]),
+        "different groups",
+    );
 }
 
 #[test]

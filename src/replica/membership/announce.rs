@@ -31,7 +31,13 @@ pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
         };
         let mut errors = Vec::new();
         if listed && core.leader_silence() < SILENCE {
-            // All is well.
+            // Alone although it is told to join: it may have founded a second group by mistake.
+            let alone = membership.nodes().count() == 1;
+            for &seed in seeds.iter().filter(|_| alone) {
+                if let Err(error @ PeerError::OtherGroup) = call_on(&core, seed, &request).await {
+                    errors.push(format!("{seed}: {error}"));
+                }
+            }
         } else if metrics.current_leader == Some(peers.node) {
             errors.extend(
                 core.manage(request, false)
@@ -62,13 +68,28 @@ pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
 
 async fn call_on(core: &Core, address: SocketAddr, request: &Request) -> Result<(), PeerError> {
     let mut client = Client::new(&core.peers);
-    let Reply::Hello { group, node, moves } = client.call_at(address, Call::Hello).await? else {
+    let Reply::Hello {
+        group,
+        node,
+        has_leader,
+        moves,
+    } = client.call_at(address, Call::Hello).await?
+    else {
         return Err(PeerError::Unexpected);
     };
-    if core.peers.group.get().is_none() {
+    if core.peers.group() != Some(group) {
+        // Until a group has written to this node it may yet choose another, and it waits for one
+        // that works: an address may belong to what is left of a group that was given up.
+        let metrics = core.metrics();
+        if metrics.current_term > 0 || metrics.last_log_index.is_some() {
+            return Err(PeerError::OtherGroup);
+        }
+        if !has_leader {
+            return Err(PeerError::Leaderless);
+        }
         // On disk before anything of the group's can be, so that the two never disagree.
         core.disk.run(move |disk| disk.save_group(group)).await?;
-        core.peers.group.get_or_init(|| group);
+        core.peers.set_group(group);
     }
     for (id, address) in moves {
         core.peers.book.heard_of(id, address);

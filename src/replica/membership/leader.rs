@@ -154,6 +154,10 @@ impl Core {
                     "a live member is called {name:?}; {advice}"
                 )));
             }
+            if member.learner && roll.voters.contains(&old) {
+                let advice = "remove it first, or give the learner another --node-id";
+                return Err(Refused(format!("a voter is called {name:?}; {advice}")));
+            }
             self.remove(roll, old).await?;
         }
         let entry = BTreeMap::from([(id, member)]);

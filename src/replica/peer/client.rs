@@ -32,6 +32,13 @@ pub enum PeerError {
     /// The peer's own words.
     #[error("{0}")]
     Refused(String),
+    #[error(
+        "the nodes are in different groups; to change a node's group, start it with an empty \
+         data directory and --join"
+    )]
+    OtherGroup,
+    #[error("that group has no leader")]
+    Leaderless,
     #[error("the reply does not fit the call")]
     Unexpected,
 }
@@ -71,7 +78,7 @@ impl Client {
             _ => CALL_TIMEOUT,
         };
         let body = message::seal(&Envelope {
-            group: self.peers.group.get().copied(),
+            group: self.peers.group(),
             from: self.peers.node,
             from_address: self.peers.address,
             to,

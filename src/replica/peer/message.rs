@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::encode;
+use crate::model::{SourceId, encode};
 use crate::replica::format::{self, Entry, Position, SnapshotHead, Vote};
 use crate::replica::membership::Request;
 use crate::replica::types::{GroupId, NodeId};
@@ -28,12 +28,12 @@ pub struct Envelope {
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
-    /// The only call that a node without a group may make.
+    /// The only call that may come from outside the group.
     Hello,
     /// For the leader. Another member passes it on, once.
     Manage { request: Request, forwarded: bool },
-    /// Succeeds if the callee can read its sources.
-    Probe,
+    /// Succeeds if the callee has these sources and can read them.
+    Probe(Vec<SourceId>),
     Append {
         vote: Vote,
         previous: Option<Position>,
@@ -72,6 +72,7 @@ pub enum Reply {
     Hello {
         group: GroupId,
         node: NodeId,
+        has_leader: bool,
         /// Members that are not where the membership says.
         moves: Vec<(NodeId, SocketAddr)>,
     },

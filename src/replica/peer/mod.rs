@@ -8,7 +8,7 @@ mod server;
 mod tls;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 pub use client::{Client, PeerError};
 pub use message::{Call, Reply};
@@ -22,7 +22,7 @@ use super::types::{GroupId, NodeId};
 pub struct Peers {
     pub node: NodeId,
     /// Unset until a joining node has heard from its group.
-    pub group: OnceLock<GroupId>,
+    group: Mutex<Option<GroupId>>,
     /// Where peers reach this node; nothing if it has no peer listener.
     pub address: Option<SocketAddr>,
     pub tls: Option<Tls>,
@@ -30,6 +30,14 @@ pub struct Peers {
 }
 
 impl Peers {
+    pub fn group(&self) -> Option<GroupId> {
+        *super::lock(&self.group)
+    }
+
+    pub fn set_group(&self, group: GroupId) {
+        *super::lock(&self.group) = Some(group);
+    }
+
     pub fn new(
         node: NodeId,
         group: Option<GroupId>,
@@ -38,7 +46,7 @@ impl Peers {
     ) -> Arc<Self> {
         Arc::new(Self {
             node,
-            group: group.map_or_else(OnceLock::new, OnceLock::from),
+            group: Mutex::new(group),
             address,
             tls,
             book: book::Book::default(),

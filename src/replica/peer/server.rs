@@ -126,17 +126,9 @@ impl Server {
         let envelope: Envelope = message::open(&body.collect().await?.to_bytes())?;
 
         let peers = &self.core.peers;
-        let group = *peers.group.get().ok_or("this node is in no group yet")?;
-        match (envelope.group, &envelope.call) {
-            (None, Call::Hello) => {}
-            (Some(theirs), _) if theirs == group => {}
-            _ => {
-                return Err(
-                    "the nodes are in different groups; to change a node's group, \
-                             start it with an empty data directory and --join"
-                        .into(),
-                );
-            }
+        let group = peers.group().ok_or("this node is in no group yet")?;
+        if envelope.group != Some(group) && !matches!(envelope.call, Call::Hello) {
+            return Err(super::PeerError::OtherGroup.into());
         }
         if envelope.to.is_some_and(|to| to != peers.node) {
             return Err("another node has this address now".into());
@@ -152,16 +144,19 @@ impl Server {
         let log_id = |position: Option<Position>| position.map(LogId::from);
         Ok(match call {
             Call::Hello => Reply::Hello {
-                group: *peers.group.get().ok_or("this node is in no group yet")?,
+                group: peers.group().ok_or("this node is in no group yet")?,
                 node: peers.node,
+                has_leader: self.core.leader_silence() < crate::replica::LEADER_TIMEOUT,
                 moves: peers.book.moves(),
             },
             Call::Manage { request, forwarded } => {
                 self.core.manage(request, !forwarded).await?;
                 Reply::Done
             }
-            Call::Probe if (self.core.probe)().await => Reply::Done,
-            Call::Probe => return Err("this node cannot read its sources".into()),
+            Call::Probe(sources) => match (self.core.probe)(sources).await {
+                true => Reply::Done,
+                false => return Err("this node cannot read those sources".into()),
+            },
             Call::Append {
                 vote,
                 previous,

@@ -98,15 +98,26 @@ fn build(contents: &Contents) -> Result<(TlsAcceptor, TlsConnector), Cause> {
 
     let (roots, provider) = (Arc::new(roots), Arc::new(crypto::ring::default_provider()));
     let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+    let algorithms = provider.signature_verification_algorithms;
+    let (clients, servers) = (clients.build()?, AnyName { roots, algorithms });
+
+    // What every peer would refuse is unusable, and this is the place to say why.
+    let (own, rest, now) = (&chain[0], &chain[1..], UnixTime::now());
+    let any_name = ServerName::from(std::net::IpAddr::from([0; 4]));
+    (clients.verify_client_cert(own, rest, now))
+        .and_then(|_| servers.verify_server_cert(own, rest, &any_name, &[], now))
+        .map_err(|error| {
+            format!("tls.crt is no current X.509 v3 certificate from ca.crt for servers and clients ({error})")
+        })?;
+
     let server = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_client_cert_verifier(clients.build()?)
+        .with_client_cert_verifier(clients)
         .with_single_cert(chain.clone(), key.clone_key())?;
-    let algorithms = provider.signature_verification_algorithms;
     let client = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
+        .with_custom_certificate_verifier(Arc::new(servers))
         .with_client_auth_cert(chain, key)?;
     Ok((Arc::new(server).into(), Arc::new(client).into()))
 }
