@@ -15,20 +15,17 @@ mod machine;
 mod membership;
 mod peer;
 mod serving;
+mod shared;
 mod status;
 mod types;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use openraft::async_runtime::WatchReceiver;
-use openraft::errors::Fatal;
-use openraft::{Config, Instant as _, SnapshotPolicy};
+use openraft::{Config, SnapshotPolicy};
 use tokio::task::JoinSet;
 
 pub use backup::Backup;
@@ -44,7 +41,8 @@ use crate::model::SourceId;
 use crate::store::Writer;
 use disk::Disk;
 use peer::Peers;
-use types::{GroupId, Member, Metrics, NodeId, Raft};
+use shared::Core;
+use types::{Member, Raft};
 
 /// A leader that has been silent for this long, or has not heard from a majority, counts as gone.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -92,113 +90,8 @@ pub struct Replica {
     _tasks: JoinSet<()>,
 }
 
-/// What the replica's tasks share.
-struct Core {
-    raft: Raft,
-    disk: Arc<Disk>,
-    peers: Arc<Peers>,
-    serving: Arc<serving::Serving>,
-    probe: Probe,
-    ended: AtomicBool,
-    /// This node, as the membership should have it.
-    member: Member,
-    /// When a leader last called.
-    leader_heard_at: Mutex<Instant>,
-    term_began: Mutex<(u64, Instant)>,
-    join_error: Mutex<Option<String>>,
-    /// Held by the leader through each change of membership.
-    managing: tokio::sync::Mutex<()>,
-    /// When this node, as leader, first saw each member.
-    listed_at: Mutex<BTreeMap<NodeId, Instant>>,
-}
-
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Core {
-    fn metrics(&self) -> Metrics {
-        let mut metrics = self.raft.metrics().borrow_watched().clone();
-        if metrics.running_state.is_ok() && self.ended.load(Ordering::Relaxed) {
-            metrics.running_state = Err(Fatal::Panicked);
-        }
-        metrics
-    }
-
-    /// A panic leaves raft's last metrics standing, as if it still ran.
-    async fn notice_end(self: Arc<Self>) {
-        let mut metrics = self.raft.server_metrics();
-        while metrics.changed().await.is_ok() {}
-        self.ended.store(true, Ordering::Relaxed);
-    }
-
-    fn heard_from_leader(&self) {
-        *lock(&self.leader_heard_at) = Instant::now();
-    }
-
-    /// The time since this node last knew of a leader with a quorum, which may be itself.
-    fn leader_silence(&self) -> Duration {
-        let metrics = self.metrics();
-        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
-        let acknowledged = metrics.last_quorum_acked.map(|at| at.elapsed());
-        let called = lock(&self.leader_heard_at).elapsed();
-        let silence = match metrics.current_leader == Some(metrics.id) {
-            _ if metrics.running_state.is_err() => Duration::MAX,
-            true if alone => Duration::ZERO,
-            // A majority has just voted for it, if none has answered it yet.
-            true => acknowledged.unwrap_or_else(|| self.time_in_term(metrics.current_term)),
-            false => called,
-        };
-        // A leader that is deposed has not been without one since it was last a follower.
-        if silence < called
-            && let Some(then) = Instant::now().checked_sub(silence)
-        {
-            *lock(&self.leader_heard_at) = then;
-        }
-        silence
-    }
-
-    /// The time since this was first asked about `term`.
-    fn time_in_term(&self, term: u64) -> Duration {
-        let mut known = lock(&self.term_began);
-        if known.0 != term {
-            *known = (term, Instant::now());
-        }
-        known.1.elapsed()
-    }
-
-    fn join_error(&self) -> Option<String> {
-        lock(&self.join_error).clone()
-    }
-
-    fn set_join_error(&self, error: Option<String>) {
-        let mut known = lock(&self.join_error);
-        if let Some(error) = error.as_ref().filter(|_| *known != error) {
-            tracing::warn!(error, "out of touch with the group; retrying");
-        }
-        *known = error;
-    }
-
-    fn listed_at(&self) -> MutexGuard<'_, BTreeMap<NodeId, Instant>> {
-        lock(&self.listed_at)
-    }
-
-    /// Founds a group if this node has none and is told of none.
-    async fn start(&self, joining: bool) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let id = self.peers.node;
-        if !joining && !self.raft.is_initialized().await? {
-            // Also after a join that never completed: that group's id must not be used twice.
-            let group = GroupId::random();
-            self.disk.run(move |disk| disk.save_group(group)).await?;
-            self.peers.set_group(group);
-            let founder = BTreeMap::from([(id, self.member.clone())]);
-            self.raft.initialize(founder).await?;
-        } else if self.raft.voter_ids().eq([id]) {
-            // Nobody else can lead, so there is no reason to wait for a timeout.
-            self.raft.trigger().elect(false).await?;
-        }
-        Ok(())
-    }
 }
 
 impl Replica {
@@ -224,20 +117,8 @@ impl Replica {
         let machine = machine::Machine::new(Arc::clone(&disk), Arc::clone(&serving));
         let (network, log) = (peer::Network(peers.clone()), log::Log::new(disk.clone()));
         let raft = Raft::new(peers.node, Arc::new(config()), network, log, machine).await;
-        let core = Arc::new(Core {
-            raft: raft.map_err(|error| OpenError::damaged(directory, error))?,
-            disk,
-            peers,
-            serving,
-            probe: options.probe,
-            ended: AtomicBool::new(false),
-            member,
-            leader_heard_at: Mutex::new(detached::silent_since()),
-            term_began: Mutex::new((0, Instant::now())),
-            join_error: Mutex::default(),
-            managing: Default::default(),
-            listed_at: Mutex::default(),
-        });
+        let raft = raft.map_err(|error| OpenError::damaged(directory, error))?;
+        let core = Core::new(raft, disk, peers, serving, options.probe, member);
         if let Err(error) = core.start(joining).await {
             // What is stored is still worth serving, for instance from a full disk.
             tracing::error!(error = error.to_string(), "cannot start the log");

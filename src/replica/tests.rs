@@ -4,6 +4,7 @@ use std::ops::Bound;
 use std::path::Path;
 
 use openraft::StorageError;
+use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::{TempDir, tempdir};

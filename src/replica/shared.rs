@@ -1,0 +1,147 @@
+//! What the replica's tasks share, and what this node knows of its leader.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+
+use super::disk::Disk;
+use super::peer::Peers;
+use super::serving::Serving;
+use super::types::{GroupId, Member, Metrics, NodeId, Raft};
+use super::{Probe, detached, lock};
+
+pub struct Core {
+    pub raft: Raft,
+    pub disk: Arc<Disk>,
+    pub peers: Arc<Peers>,
+    pub serving: Arc<Serving>,
+    pub probe: Probe,
+    ended: AtomicBool,
+    /// This node, as the membership should have it.
+    pub member: Member,
+    /// When a leader last called.
+    leader_heard_at: Mutex<Instant>,
+    term_began: Mutex<(u64, Instant)>,
+    join_error: Mutex<Option<String>>,
+    /// Held by the leader through each change of membership.
+    pub managing: tokio::sync::Mutex<()>,
+    /// When this node, as leader, first saw each member.
+    listed_at: Mutex<BTreeMap<NodeId, Instant>>,
+}
+
+impl Core {
+    pub fn new(
+        raft: Raft,
+        disk: Arc<Disk>,
+        peers: Arc<Peers>,
+        serving: Arc<Serving>,
+        probe: Probe,
+        member: Member,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            raft,
+            disk,
+            peers,
+            serving,
+            probe,
+            member,
+            ended: AtomicBool::new(false),
+            leader_heard_at: Mutex::new(detached::silent_since()),
+            term_began: Mutex::new((0, Instant::now())),
+            join_error: Mutex::default(),
+            managing: Default::default(),
+            listed_at: Mutex::default(),
+        })
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        let mut metrics = self.raft.metrics().borrow_watched().clone();
+        if metrics.running_state.is_ok() && self.ended.load(Ordering::Relaxed) {
+            metrics.running_state = Err(Fatal::Panicked);
+        }
+        metrics
+    }
+
+    /// A panic leaves raft's last metrics standing, as if it still ran.
+    pub async fn notice_end(self: Arc<Self>) {
+        let mut metrics = self.raft.server_metrics();
+        while metrics.changed().await.is_ok() {}
+        self.ended.store(true, Ordering::Relaxed);
+    }
+
+    pub fn heard_from_leader(&self) {
+        *lock(&self.leader_heard_at) = Instant::now();
+    }
+
+    /// The time since this node last knew of a leader with a quorum, which may be itself.
+    pub fn leader_silence(&self) -> Duration {
+        let metrics = self.metrics();
+        let alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+        let acknowledged = metrics.last_quorum_acked.map(|at| at.elapsed());
+        let called = lock(&self.leader_heard_at).elapsed();
+        let silence = match metrics.current_leader == Some(metrics.id) {
+            _ if metrics.running_state.is_err() => Duration::MAX,
+            true if alone => Duration::ZERO,
+            // A majority has just voted for it, if none has answered it yet.
+            true => acknowledged.unwrap_or_else(|| self.time_in_term(metrics.current_term)),
+            false => called,
+        };
+        // A leader that is deposed has not been without one since it was last a follower.
+        if silence < called
+            && let Some(then) = Instant::now().checked_sub(silence)
+        {
+            *lock(&self.leader_heard_at) = then;
+        }
+        silence
+    }
+
+    /// The time since this was first asked about `term`.
+    fn time_in_term(&self, term: u64) -> Duration {
+        let mut known = lock(&self.term_began);
+        if known.0 != term {
+            *known = (term, Instant::now());
+        }
+        known.1.elapsed()
+    }
+
+    pub fn join_error(&self) -> Option<String> {
+        lock(&self.join_error).clone()
+    }
+
+    pub fn set_join_error(&self, error: Option<String>) {
+        let mut known = lock(&self.join_error);
+        if let Some(error) = error.as_ref().filter(|_| *known != error) {
+            tracing::warn!(error, "out of touch with the group; retrying");
+        }
+        *known = error;
+    }
+
+    pub fn listed_at(&self) -> MutexGuard<'_, BTreeMap<NodeId, Instant>> {
+        lock(&self.listed_at)
+    }
+
+    /// Founds a group if this node has none and is told of none.
+    pub async fn start(
+        &self,
+        joining: bool,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let id = self.peers.node;
+        if !joining && !self.raft.is_initialized().await? {
+            // Also after a join that never completed: that group's id must not be used twice.
+            let group = GroupId::random();
+            self.disk.run(move |disk| disk.save_group(group)).await?;
+            self.peers.set_group(group);
+            let founder = BTreeMap::from([(id, self.member.clone())]);
+            self.raft.initialize(founder).await?;
+        } else if self.raft.voter_ids().eq([id]) {
+            // Nobody else can lead, so there is no reason to wait for a timeout.
+            self.raft.trigger().elect(false).await?;
+        }
+        Ok(())
+    }
+}
