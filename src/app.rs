@@ -13,11 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::api::{self, Node};
 use crate::config::Config;
 use crate::duty::{self, Sources};
+use crate::forward::Forwarder;
 use crate::listen::{self, BindError};
-use crate::metrics::{ControlMetrics, DnsMetrics};
+use crate::metrics::{ControlMetrics, DnsMetrics, ForwardMetrics};
 use crate::replica::{self, Peering, Replica, Tls};
 use crate::resolve::Resolver;
-use crate::serve::{Backend, DnsServer, Sockets};
+use crate::serve::{Backend, DnsServer, QueryLog, Sockets};
 use crate::source::{self, Folder, Informer, Report, Source};
 use crate::store::{Event, Expected, Service, Store};
 
@@ -39,19 +40,29 @@ impl App {
     /// The ports are open while the records load, so early queries wait and are not refused.
     pub async fn start(config: &Config, registry: Registry) -> Result<Self, StartError> {
         let resolver = Resolver::new(config.resolver_options())
-            .map_err(|cause| format!("--cluster-id and --bcs-zone leave no room: {cause}"))?;
+            .map_err(|cause| format!("the cluster's zones leave no room for names: {cause}"))?;
         let (sources, expected) = sources(config).await?;
         let sockets = Sockets::bind_all(&config.listen, config.workers())?;
         let (http, peering) = (bind_tcp(config.http, "--http")?, peering(config)?);
         if let Some(file) = &config.api_token_file {
             api::read_token(file)?;
         }
+        let dns_metrics = Arc::new(DnsMetrics::register(&registry)?);
+        let forwarder = forwarder(config, &sockets, &registry)?;
+        let query_log = config.query_log.as_deref().map(|path| {
+            let opened = QueryLog::open(path, dns_metrics.unlogged.clone());
+            opened.map_err(|cause| format!("cannot open the query log {path:?}: {cause}"))
+        });
+        let query_log = query_log.transpose()?.map(Arc::new);
 
         let metrics = ControlMetrics::register(&registry)?;
         let (store, mut writer) = Store::new(expected);
         let objects = metrics.objects.clone();
         writer.subscribe(move |event| {
-            let count = |service: Option<&Arc<Service>>| service.map_or(0, |s| s.object_count());
+            let count = |service: Option<&Arc<Service>>| {
+                let bcs = service.filter(|service| !service.is_kubernetes());
+                bcs.map_or(0, |service| service.object_count())
+            };
             objects.add(count(event.after()) as i64 - count(event.before()) as i64);
         });
         writer.subscribe(log_displaced);
@@ -69,17 +80,23 @@ impl App {
         let backend = Backend {
             store,
             resolver: Arc::new(resolver),
-            metrics: Arc::new(DnsMetrics::register(&registry)?),
+            forwarder: forwarder.clone(),
+            query_log,
+            metrics: dns_metrics,
         };
         let addresses = sockets.iter().map(|each| each.address.to_string());
         let addresses = addresses.collect::<Vec<_>>().join(",");
         let dns = DnsServer::start(sockets, &backend, config.workers(), max_connections())?;
 
-        let report = |source: &dyn Source| Report::new(source.id(), metrics.source(&source.id()));
+        let report = |source: &dyn Source| {
+            let series = metrics.source(&source.id(), source.has_bcs_objects());
+            Report::new(source.id(), series)
+        };
         let node = Arc::new(Node {
             replica,
             cluster_id: config.cluster_id.clone(),
             reports: sources.iter().map(|source| report(&**source)).collect(),
+            forwarder,
             token_file: config.api_token_file.clone(),
             registry,
             metrics,
@@ -111,25 +128,47 @@ impl App {
 async fn sources(config: &Config) -> Result<(Sources, Expected), StartError> {
     let mut sources: Vec<Box<dyn Source>> = Vec::new();
     let mut expected = Expected::default();
+    let intake = config.kubernetes.intake();
     if let Some(path) = &config.zones {
-        let folder = Folder::open(path)?;
+        let folder = Folder::open(path, Arc::clone(&intake))?;
         expected.zones.push(folder.id());
         sources.push(Box::new(folder));
     }
     if let Some(access) = config.api_access()? {
         let api = source::Api::connect(access).await?;
-        for kind in source::KINDS {
-            sources.push(Box::new(Informer::new(api.clone(), kind, config.resync)));
+        let kinds = source::KINDS.into_iter();
+        for kind in kinds.filter(|kind| config.kinds.contains(&kind.platform)) {
+            let informer = Informer::new(api.clone(), kind, Arc::clone(&intake), config.resync);
+            sources.push(Box::new(informer));
         }
     }
     expected.services = sources.iter().map(|source| source.id()).collect();
     Ok((sources.into(), expected))
 }
 
-/// Half the descriptors at most, so that DNS clients cannot starve the log or the informers.
-fn max_connections() -> usize {
+/// Clients get half the descriptors and upstreams three eighths, so that neither can starve the
+/// other, the log or the informers.
+fn eighth_of_descriptors() -> usize {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
-    usize::try_from(limit / 2).map_or(MAX_TCP_CONNECTIONS, |half| half.min(MAX_TCP_CONNECTIONS))
+    usize::try_from(limit).unwrap_or(usize::MAX) / 8
+}
+
+fn max_connections() -> usize {
+    (4 * eighth_of_descriptors()).min(MAX_TCP_CONNECTIONS)
+}
+
+/// Nothing without an upstream.
+fn forwarder(
+    config: &Config,
+    sockets: &[Sockets],
+    registry: &Registry,
+) -> Result<Option<Arc<Forwarder>>, StartError> {
+    let options = config.forwarding.options(3 * eighth_of_descriptors());
+    let (Some(options), Some(first)) = (options, sockets.first()) else {
+        return Ok(None);
+    };
+    let metrics = ForwardMetrics::register(registry, first.address)?;
+    Ok(Some(Forwarder::new(options, metrics)?))
 }
 
 /// Opens the peer listener, if there is to be one.

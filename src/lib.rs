@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! API server, zones folder ─► source ─► replica ─► store ─► resolve ─► serve ─► client
+//!                                                                        └─► forward ─► upstream
 //! ```
 //!
 //! `docs/architecture.md` describes each module and what must hold between them.
@@ -11,6 +12,7 @@ mod app;
 mod cli;
 mod config;
 mod duty;
+mod forward;
 mod http;
 mod listen;
 mod metrics;
@@ -22,5 +24,6 @@ mod source;
 mod store;
 #[cfg(test)]
 mod testing;
+mod wire;
 
 pub use cli::main;

@@ -8,9 +8,11 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
 
 const BACKLOG: i32 = 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_SHEDDING: Duration = Duration::from_millis(1);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}; {}", self.advice())]
@@ -61,26 +63,45 @@ pub struct Connection {
 /// The next connection, once `limit` has room. No error ends it: a listener that ran out of
 /// descriptors works again when some are closed. Nothing only if `limit` is closed.
 pub async fn accept(listener: &TcpListener, limit: &Arc<Semaphore>) -> Option<Connection> {
+    accept_making_room(listener, limit, || false).await
+}
+
+/// The same, but at the limit or out of descriptors it calls `make_room`, which returns whether it
+/// is having a connection closed.
+pub async fn accept_making_room(
+    listener: &TcpListener,
+    limit: &Arc<Semaphore>,
+    make_room: impl Fn() -> bool,
+) -> Option<Connection> {
     let mut reported = false;
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                let permit = Arc::clone(limit).acquire_owned().await.ok()?;
-                // Fails only on a connection that is already dead, as its first read will show.
-                let _ = stream.set_nodelay(true);
-                return Some(Connection {
-                    stream,
-                    peer,
-                    permit,
-                });
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut reported, true) {
-                    tracing::warn!(%error, "cannot accept connections; retrying");
-                }
-                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
-            }
+    let (stream, peer) = loop {
+        let error = match listener.accept().await {
+            Ok(accepted) => break accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => error,
+        };
+        if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) && make_room() {
+            sleep(PAUSE_AFTER_SHEDDING).await;
+            continue;
         }
-    }
+        if !std::mem::replace(&mut reported, true) {
+            tracing::warn!(%error, "cannot accept connections; retrying");
+        }
+        sleep(PAUSE_AFTER_ERROR).await;
+    };
+    let permit = loop {
+        if limit.available_permits() == 0 {
+            make_room();
+        }
+        if let Ok(permit) = timeout(PAUSE_AFTER_ERROR, Arc::clone(limit).acquire_owned()).await {
+            break permit.ok()?;
+        }
+    };
+    // Fails only on a connection that is already dead, as its first read will show.
+    let _ = stream.set_nodelay(true);
+    Some(Connection {
+        stream,
+        peer,
+        permit,
+    })
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::model::{
-    Batch, Change, Claim, Command, Endpoint, EndpointSet, Object, ObjectId, Records, SourceId,
-    Standing, Timestamp,
+    Batch, Change, Claim, Command, Endpoint, EndpointSet, Object, ObjectId, Platform, Records,
+    SourceId, Standing, Timestamp,
 };
 use crate::resolve::{Options, Resolver};
 use crate::store::{Expected, Store, Writer};
@@ -13,6 +13,7 @@ use crate::store::{Expected, Store, Writer};
 pub fn claim(key: &str) -> Claim {
     let (namespace, name) = key.split_once('/').unwrap();
     Claim {
+        platform: Platform::Bcs,
         namespace: namespace.parse().unwrap(),
         name: name.parse().unwrap(),
         standing: Standing::Own,
@@ -29,6 +30,7 @@ pub fn endpoints(key: &str, addresses: &[&str]) -> Object {
     Object::Endpoints(EndpointSet {
         claim: claim(key),
         endpoints: addresses.iter().map(endpoint).collect(),
+        ports: [].into(),
     })
 }
 
@@ -65,7 +67,10 @@ pub fn options() -> Options {
     Options {
         cluster_id: "c".parse().unwrap(),
         bcs_zone: "bcs.com".parse().unwrap(),
+        cluster_domain: "cluster.local".parse().unwrap(),
         ttl: 5,
+        pod_addresses: true,
+        ignore_empty_services: false,
         short_names: true,
         wildcards: true,
         own_addresses: vec![[127, 0, 0, 1].into()],

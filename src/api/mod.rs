@@ -20,6 +20,7 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 pub use access::read_token;
 pub use server::serve;
 
+use crate::forward::Forwarder;
 use crate::metrics::ControlMetrics;
 use crate::model::{Command, Label, SourceId};
 use crate::replica::{Applied, Backup, Replica};
@@ -31,6 +32,7 @@ pub struct Node {
     pub cluster_id: Label,
     /// One for each source that this node is configured with.
     pub reports: Vec<Report>,
+    pub forwarder: Option<Arc<Forwarder>>,
     pub token_file: Option<std::path::PathBuf>,
     pub registry: Registry,
     pub metrics: ControlMetrics,
@@ -112,6 +114,9 @@ async fn snapshot(State(node): Shared) -> Response {
 
 async fn metrics(State(node): Shared) -> Response {
     status::Status::of(&node).export(&node.metrics);
+    if let Some(forwarder) = &node.forwarder {
+        forwarder.export();
+    }
     match TextEncoder::new().encode_to_string(&node.registry.gather()) {
         Ok(text) => ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
         Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, cause),
@@ -161,6 +166,7 @@ mod tests {
             .unwrap(),
             cluster_id: "local".parse().unwrap(),
             reports: Vec::new(),
+            forwarder: None,
             token_file: None,
             metrics: ControlMetrics::register(&registry).unwrap(),
             registry,

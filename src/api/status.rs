@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::Node;
+use crate::forward::UpstreamStatus;
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, Records, SourceId, Timestamp};
 use crate::replica::{GroupStatus, Role};
@@ -24,6 +25,7 @@ pub struct Status {
     digest: String,
     clusters: Vec<ClusterStatus>,
     sources: Vec<SourceStatus>,
+    upstreams: Vec<UpstreamStatus>,
 }
 
 #[derive(Serialize)]
@@ -115,6 +117,11 @@ impl Status {
             digest: applied.records.digest().to_string(),
             clusters: vec![ClusterStatus { id, state }],
             sources,
+            upstreams: node
+                .forwarder
+                .iter()
+                .flat_map(|each| each.status())
+                .collect(),
         }
     }
 

@@ -172,7 +172,10 @@ impl Target {
             "error",
         ];
         let sources = table(&status["sources"], &columns);
-        self.print(&status, &[summary.collect(), members(&status), sources])
+        let upstreams = table(&status["upstreams"], &["address", "domain", "state"]);
+        let mut tables = vec![summary.collect(), members(&status), sources];
+        tables.extend((upstreams.len() > 1).then_some(upstreams));
+        self.print(&status, &tables)
     }
 
     pub fn member(&self, command: &MemberCommand) -> Result<(), Failure> {

@@ -34,8 +34,6 @@ struct Cli {
 enum Command {
     /// Answer DNS queries
     Serve {
-        #[command(flatten)]
-        config: Box<Config>,
         /// The least severe messages to log: error, warn, info, debug or trace
         #[arg(long, env = "BCSDNS_LOG_LEVEL", value_name = "LEVEL")]
         #[arg(default_value = "info")]
@@ -44,6 +42,8 @@ enum Command {
         #[arg(long, env = "BCSDNS_LOG_FORMAT", value_name = "FORMAT")]
         #[arg(default_value = "text")]
         log_format: LogFormat,
+        #[command(flatten)]
+        config: Box<Config>,
     },
     /// Read a zones folder and list what is wrong with it
     Check {
@@ -107,7 +107,7 @@ fn print_crds() -> Result<(), StartError> {
 }
 
 fn check(zones: &Path) -> Result<(), StartError> {
-    let (usable, problems) = Folder::open(zones)?.check()?;
+    let (usable, problems) = Folder::open(zones, Default::default())?.check()?;
     let mut out = io::stdout().lock();
     for problem in &problems {
         writeln!(

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use prometheus::{GaugeVec, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+use prometheus::{
+    GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
+};
 
 use super::Registrar;
 use crate::model::{Operation, SourceId};
@@ -15,6 +17,8 @@ pub struct ControlMetrics {
     problems: IntGaugeVec,
     failures: IntCounterVec,
     repairs: IntCounterVec,
+    changes: IntCounterVec,
+    programming: Histogram,
     /// BcsService and BcsEndpoint objects in the store.
     pub objects: IntGauge,
     pub source_objects: IntGaugeVec,
@@ -72,6 +76,20 @@ impl ControlMetrics {
                 "Changes that a periodic list found before the watch delivered them.",
                 source,
             )?,
+            changes: new.counter(
+                "bcsdns_source_changes_total",
+                "Objects that this node added, updated or deleted.",
+                source,
+            )?,
+            programming: new
+                .histogram(
+                    "coredns_kubernetes_dns_programming_duration_seconds",
+                    "Time from a pod's change until a headless service's records have it.",
+                    &["service_kind"],
+                    // CoreDNS's buckets: this takes far longer than a query.
+                    prometheus::exponential_buckets(0.001, 2.0, 20)?,
+                )?
+                .with_label_values(&["headless_with_selector"]),
             objects: single(
                 "coredns_bcsscheduler_dns_total",
                 "BcsService and BcsEndpoint objects held.",
@@ -123,9 +141,12 @@ impl ControlMetrics {
         let _ = self.source_age.remove_label_values(label);
     }
 
-    pub fn source(&self, id: &SourceId) -> SourceMetrics {
+    pub fn source(&self, id: &SourceId, has_bcs_objects: bool) -> SourceMetrics {
         let label = &[id.to_string()];
         SourceMetrics {
+            has_bcs_objects,
+            changes: self.changes.with_label_values(label),
+            programming: self.programming.clone(),
             notifications: self.notifications.clone(),
             writes: self.writes.clone(),
             write_latency: self.write_latency.clone(),
@@ -139,6 +160,10 @@ impl ControlMetrics {
 
 /// The series that one source writes to.
 pub struct SourceMetrics {
+    /// Only such a source counts in bcs-dns's series.
+    has_bcs_objects: bool,
+    changes: IntCounter,
+    programming: Histogram,
     notifications: IntCounterVec,
     writes: IntCounterVec,
     write_latency: HistogramVec,
@@ -150,14 +175,23 @@ pub struct SourceMetrics {
 
 impl SourceMetrics {
     pub fn notified(&self, operation: Operation) {
-        let label = &[operation.as_str()];
-        self.notifications.with_label_values(label).inc();
+        if self.has_bcs_objects {
+            let label = &[operation.as_str()];
+            self.notifications.with_label_values(label).inc();
+        }
     }
 
     pub fn committed(&self, operation: Operation, latency: Duration) {
-        let label = &[operation.as_str()];
-        self.writes.with_label_values(label).inc();
-        let histogram = self.write_latency.with_label_values(label);
-        histogram.observe(latency.as_secs_f64());
+        self.changes.inc();
+        if self.has_bcs_objects {
+            let label = &[operation.as_str()];
+            self.writes.with_label_values(label).inc();
+            let histogram = self.write_latency.with_label_values(label);
+            histogram.observe(latency.as_secs_f64());
+        }
+    }
+
+    pub fn programmed(&self, delay: Duration) {
+        self.programming.observe(delay.as_secs_f64());
     }
 }

@@ -19,7 +19,8 @@ const TYPES: [RecordType; 18] = {
         NSEC3, RRSIG,
     ]
 };
-const RCODES: [(ResponseCode, &str); 7] = [
+/// The last stands for any other that an upstream may send.
+pub(super) const RCODES: [(ResponseCode, &str); 8] = [
     (ResponseCode::NoError, "NOERROR"),
     (ResponseCode::NXDomain, "NXDOMAIN"),
     (ResponseCode::ServFail, "SERVFAIL"),
@@ -27,8 +28,10 @@ const RCODES: [(ResponseCode, &str); 7] = [
     (ResponseCode::FormErr, "FORMERR"),
     (ResponseCode::NotImp, "NOTIMP"),
     (ResponseCode::BADVERS, "BADVERS"),
+    (ResponseCode::YXDomain, "other"),
 ];
-const PLUGINS: [&str; 3] = ["bcsscheduler", "file", ""];
+const PLUGINS: [&str; 5] = ["bcsscheduler", "kubernetes", "file", "forward", ""];
+pub(super) const CACHE_TYPES: [&str; 2] = ["success", "denial"];
 const FAMILIES: [&str; 2] = ["1", "2"];
 const STATUSES: [&str; 2] = ["success", "failure"];
 
@@ -36,6 +39,33 @@ const STATUSES: [&str; 2] = ["success", "failure"];
 pub enum Transport {
     Udp,
     Tcp,
+}
+
+/// How the cache of outside names served a query. Of several names in one answer, the largest
+/// counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CacheUse {
+    Success,
+    Denial,
+    Miss,
+    /// A miss that the upstreams failed, answered with an expired entry.
+    Stale,
+}
+
+pub(super) fn rcode_index(rcode: ResponseCode) -> usize {
+    let known = RCODES.iter().position(|(each, _)| *each == rcode);
+    known.unwrap_or(RCODES.len() - 1)
+}
+
+pub fn rcode_name(rcode: ResponseCode) -> &'static str {
+    RCODES[rcode_index(rcode)].1
+}
+
+pub(super) fn server_label(address: SocketAddr) -> String {
+    match address.ip().is_unspecified() {
+        true => format!("dns://:{}", address.port()),
+        false => format!("dns://{address}"),
+    }
 }
 
 /// One query and how it ended.
@@ -47,6 +77,7 @@ pub struct Exchange {
     pub request_len: usize,
     pub rcode: ResponseCode,
     pub responder: Responder,
+    pub cache: Option<CacheUse>,
 }
 
 pub struct DnsMetrics {
@@ -59,6 +90,10 @@ pub struct DnsMetrics {
     bcs_requests: IntCounterVec,
     bcs_out_proxy: IntCounterVec,
     bcs_latency: HistogramVec,
+    cache_requests: IntCounterVec,
+    cache_hits: IntCounterVec,
+    cache_misses: IntCounterVec,
+    cache_stale: IntCounterVec,
     /// UDP queries that the front end answered itself.
     pub replayed: IntCounter,
     /// Packets that are too short to answer, or are themselves replies.
@@ -66,12 +101,15 @@ pub struct DnsMetrics {
     pub dropped_overload: IntCounter,
     pub dropped_unsent: IntCounter,
     pub panics: IntCounter,
+    pub connections_shed: IntCounter,
+    pub unlogged: IntCounter,
 }
 
 impl DnsMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
         let new = Registrar(registry);
         let labels = |more: &[&'static str]| [&["server", "zone", "view"], more].concat();
+        let cache = ["server", "zones", "view", "type"];
         let single = |name, help| new.add(IntCounter::new(name, help)?);
         let dropped = new.counter(
             "bcsdns_dns_dropped_total",
@@ -124,6 +162,34 @@ impl DnsMetrics {
                 "Time to answer a query for a cluster's name.",
                 &["status"],
             )?,
+            cache_requests: new.counter(
+                "coredns_cache_requests_total",
+                "Queries that needed an outside name.",
+                &cache[..3],
+            )?,
+            cache_hits: new.counter(
+                "coredns_cache_hits_total",
+                "Those answered without asking an upstream.",
+                &cache,
+            )?,
+            cache_misses: new.counter(
+                "coredns_cache_misses_total",
+                "Those that waited for an upstream.",
+                &cache[..3],
+            )?,
+            cache_stale: new.counter(
+                "coredns_cache_served_stale_total",
+                "Misses answered with an expired reply.",
+                &cache[..3],
+            )?,
+            connections_shed: single(
+                "bcsdns_dns_connections_shed_total",
+                "Idle TCP connections closed to make room for new ones.",
+            )?,
+            unlogged: single(
+                "bcsdns_query_log_dropped_total",
+                "Queries left out of the query log because it could not keep up or be written.",
+            )?,
             replayed: single(
                 "bcsdns_dns_fast_path_total",
                 "UDP queries answered by the front end, without the handler.",
@@ -137,10 +203,7 @@ impl DnsMetrics {
 
     /// The series of one listener.
     pub fn series(&self, address: SocketAddr, transport: Transport) -> SharedSeries {
-        let server = match address.ip().is_unspecified() {
-            true => format!("dns://:{}", address.port()),
-            false => format!("dns://{address}"),
-        };
+        let server = server_label(address);
         let labels = |more: &[&str]| -> Vec<String> {
             let all = [server.as_str(), ".", ""].into_iter();
             all.chain(more.iter().copied()).map(Into::into).collect()
@@ -164,6 +227,10 @@ impl DnsMetrics {
             bcs_requests: STATUSES.map(|status| self.bcs_requests.with_label_values(&[status])),
             bcs_out_proxy: STATUSES.map(|status| self.bcs_out_proxy.with_label_values(&[status])),
             bcs_latency: STATUSES.map(|status| self.bcs_latency.with_label_values(&[status])),
+            cache_hits: CACHE_TYPES.map(|kind| self.cache_hits.with_label_values(&labels(&[kind]))),
+            cache_requests: self.cache_requests.with_label_values(&labels(&[])),
+            cache_misses: self.cache_misses.with_label_values(&labels(&[])),
+            cache_stale: self.cache_stale.with_label_values(&labels(&[])),
             duration: self.duration.with_label_values(&labels(&[])),
             request_size: self.request_size.with_label_values(&labels(&[proto])),
             response_size: self.response_size.with_label_values(&labels(&[proto])),
@@ -185,6 +252,10 @@ pub struct Series<C, H> {
     bcs_requests: [C; 2],
     bcs_out_proxy: [C; 2],
     bcs_latency: [H; 2],
+    cache_requests: C,
+    cache_hits: [C; 2],
+    cache_misses: C,
+    cache_stale: C,
     duration: H,
     request_size: H,
     response_size: H,
@@ -233,13 +304,24 @@ impl<C: Sample, H: Sample> Series<C, H> {
 
         let status = usize::from(exchange.rcode != ResponseCode::NoError);
         let (plugin, by_status) = match exchange.responder {
-            Responder::Cluster => (0, Some(&self.bcs_requests)),
+            Responder::Bcs => (0, Some(&self.bcs_requests)),
             Responder::OtherCluster => (0, Some(&self.bcs_out_proxy)),
-            Responder::ZoneFile => (1, None),
-            Responder::Nobody => (2, None),
+            Responder::Kubernetes => (1, None),
+            Responder::ZoneFile => (2, None),
+            Responder::Upstream => (3, None),
+            Responder::Nobody => (4, None),
         };
-        if let Some(rcode) = RCODES.iter().position(|(each, _)| *each == exchange.rcode) {
-            self.responses[rcode * PLUGINS.len() + plugin].sample(1.0);
+        self.responses[rcode_index(exchange.rcode) * PLUGINS.len() + plugin].sample(1.0);
+        if let Some(cache) = exchange.cache {
+            self.cache_requests.sample(1.0);
+            match cache {
+                CacheUse::Success => self.cache_hits[0].sample(1.0),
+                CacheUse::Denial => self.cache_hits[1].sample(1.0),
+                CacheUse::Miss | CacheUse::Stale => self.cache_misses.sample(1.0),
+            }
+            if cache == CacheUse::Stale {
+                self.cache_stale.sample(1.0);
+            }
         }
         if let Some(counters) = by_status {
             counters[status].sample(1.0);
@@ -262,6 +344,10 @@ impl SharedSeries {
             bcs_requests: self.bcs_requests.each_ref().map(IntCounter::local),
             bcs_out_proxy: self.bcs_out_proxy.each_ref().map(IntCounter::local),
             bcs_latency: self.bcs_latency.each_ref().map(Histogram::local),
+            cache_requests: self.cache_requests.local(),
+            cache_hits: self.cache_hits.each_ref().map(IntCounter::local),
+            cache_misses: self.cache_misses.local(),
+            cache_stale: self.cache_stale.local(),
             duration: self.duration.local(),
             request_size: self.request_size.local(),
             response_size: self.response_size.local(),
@@ -274,8 +360,10 @@ impl LocalSeries {
         let counters = self.requests.iter().chain(&self.responses);
         let counters = counters
             .chain(&self.bcs_requests)
-            .chain(&self.bcs_out_proxy);
-        counters.chain([&self.do_requests]).for_each(|c| c.flush());
+            .chain(&self.bcs_out_proxy)
+            .chain(&self.cache_hits);
+        let cache = [&self.cache_requests, &self.cache_misses, &self.cache_stale];
+        (counters.chain(cache).chain([&self.do_requests])).for_each(|c| c.flush());
         let histograms = [&self.duration, &self.request_size, &self.response_size];
         (self.bcs_latency.iter().chain(histograms)).for_each(LocalHistogram::flush);
     }

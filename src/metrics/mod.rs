@@ -3,6 +3,7 @@
 
 mod control;
 mod dns;
+mod forward;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -10,7 +11,8 @@ use prometheus::{
 };
 
 pub use control::{ControlMetrics, SourceMetrics};
-pub use dns::{DnsMetrics, Exchange, SharedSeries, Transport};
+pub use dns::{CacheUse, DnsMetrics, Exchange, SharedSeries, Transport, rcode_name};
+pub use forward::{ForwardMetrics, UpstreamMetrics};
 
 /// Creates series and registers them.
 struct Registrar<'a>(&'a Registry);

@@ -19,6 +19,24 @@ pub enum Cluster {
     Member(Label),
 }
 
+/// Whose kinds of object describe a service. A name may have a service of each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Platform {
+    Bcs,
+    Kubernetes,
+}
+
+impl Platform {
+    pub const ALL: [Self; 2] = [Self::Bcs, Self::Kubernetes];
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::Bcs => Self::Kubernetes,
+            Self::Kubernetes => Self::Bcs,
+        }
+    }
+}
+
 /// One stream of objects that is listed and reconciled as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SourceId {
@@ -78,35 +96,41 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-/// A service's `namespace/name` in its cluster. Sorts by cluster, then namespace, then name.
+/// A service's `namespace/name` in its cluster. Sorts by cluster, platform, namespace and name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ServiceKey(Arc<(Cluster, Label, Label)>);
+pub struct ServiceKey(Arc<(Cluster, Platform, Label, Label)>);
 
 impl ServiceKey {
-    pub fn new(cluster: Cluster, namespace: Label, name: Label) -> Self {
-        Self(Arc::new((cluster, namespace, name)))
+    pub fn new(cluster: Cluster, platform: Platform, namespace: Label, name: Label) -> Self {
+        Self(Arc::new((cluster, platform, namespace, name)))
     }
 
-    /// Sorts before every key in `namespace`, or with none, in the whole cluster.
-    pub fn lowest(cluster: Cluster, namespace: Option<Label>) -> Self {
-        Self::new(cluster, namespace.unwrap_or(Label::LOWEST), Label::LOWEST)
+    /// Sorts before every key of the platform in `namespace`, or with none, in the whole cluster.
+    pub fn lowest(cluster: Cluster, platform: Platform, namespace: Option<Label>) -> Self {
+        let namespace = namespace.unwrap_or(Label::LOWEST);
+        Self::new(cluster, platform, namespace, Label::LOWEST)
     }
 
     pub fn cluster(&self) -> &Cluster {
         &self.0.0
     }
 
+    pub fn platform(&self) -> Platform {
+        self.0.1
+    }
+
     pub fn namespace(&self) -> &Label {
-        &self.0.1
+        &self.0.2
     }
 
     pub fn name(&self) -> &Label {
-        &self.0.2
+        &self.0.3
     }
 
     pub fn as_ref(&self) -> ServiceKeyRef<'_> {
         ServiceKeyRef {
             cluster: self.cluster(),
+            platform: self.platform(),
             namespace: self.namespace().as_bytes(),
             name: self.name().as_bytes(),
         }
@@ -129,6 +153,7 @@ impl fmt::Display for ServiceKey {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ServiceKeyRef<'a> {
     pub cluster: &'a Cluster,
+    pub platform: Platform,
     pub namespace: &'a [u8],
     pub name: &'a [u8],
 }

@@ -10,7 +10,7 @@ mod object;
 mod records;
 
 pub use change::{Batch, Change, Command, Operation, SourceVersion, Timestamp};
-pub use key::{Cluster, ObjectId, ObjectKey, ServiceKey, ServiceKeyRef, SourceId};
+pub use key::{Cluster, ObjectId, ObjectKey, Platform, ServiceKey, ServiceKeyRef, SourceId};
 pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
 pub use object::{
     Claim, Endpoint, EndpointSet, Object, Port, ServiceSpec, Standing, Zone, ZoneRecord,

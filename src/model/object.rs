@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Name};
+use super::{Label, Name, Platform};
 
 /// The unit of change: an object is put or deleted whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +13,8 @@ pub enum Object {
     Service(ServiceSpec),
     Endpoints(EndpointSet),
     Zone(Zone),
+    /// A Kubernetes namespace exists, with or without services.
+    Namespace(Label),
 }
 
 impl Object {
@@ -24,7 +26,7 @@ impl Object {
         match self {
             Self::Service(spec) => Some(&spec.claim),
             Self::Endpoints(set) => Some(&set.claim),
-            Self::Zone(_) => None,
+            Self::Zone(_) | Self::Namespace(_) => None,
         }
     }
 }
@@ -32,6 +34,7 @@ impl Object {
 /// An object's statement of which service it describes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
+    pub platform: Platform,
     pub namespace: Label,
     pub name: Label,
     pub standing: Standing,
@@ -56,14 +59,18 @@ pub struct ServiceSpec {
     pub addresses: Box<[IpAddr]>,
     /// Names whose addresses are served as this service's own.
     pub aliases: Box<[Name]>,
+    /// The service's name is a CNAME for this one.
+    pub external_name: Option<Name>,
     pub ports: Box<[Port]>,
 }
 
-/// The instances behind a service.
+/// The instances behind a service, or one slice of them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EndpointSet {
     pub claim: Claim,
     pub endpoints: Box<[Endpoint]>,
+    /// Ports that every endpoint has, besides its own.
+    pub ports: Box<[Port]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

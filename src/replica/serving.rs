@@ -160,7 +160,7 @@ impl Serving {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Change, Cluster, ServiceKeyRef, Timestamp};
+    use crate::model::{Change, Cluster, Platform, ServiceKeyRef, Timestamp};
     use crate::store::{Expected, Store};
     use crate::testing::{endpoints, put};
 
@@ -179,11 +179,12 @@ mod tests {
         let (cluster, namespace, name) = (&Cluster::Local, b"shop", name.as_bytes());
         let key = ServiceKeyRef {
             cluster,
+            platform: Platform::Bcs,
             namespace,
             name,
         };
         let service = store.snapshot().reader().service(key).unwrap();
-        service.endpoints()[0].address.to_string()
+        service.endpoints().next().unwrap().address.to_string()
     }
 
     #[test]

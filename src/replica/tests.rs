@@ -13,7 +13,7 @@ use super::log::Log;
 use super::machine::Machine;
 use super::types::Types;
 use super::*;
-use crate::model::{Cluster, Command, ServiceKeyRef, encode};
+use crate::model::{Cluster, Command, Platform, ServiceKeyRef, encode};
 use crate::store::Store;
 use crate::testing::{delete, endpoints, file, put, write};
 
@@ -63,6 +63,7 @@ fn copy_of(directory: &Path) -> TempDir {
 fn has(store: &Store, name: &str) -> bool {
     let key = ServiceKeyRef {
         cluster: &Cluster::Local,
+        platform: Platform::Bcs,
         namespace: b"shop",
         name: name.as_bytes(),
     };
@@ -246,7 +247,11 @@ async fn a_newer_or_damaged_directory_is_refused_and_left_untouched() {
 fn the_bytes_of_format_one_do_not_change() {
     let manifest = "{kind: endpoint, metadata: {name: a}, eps: [{containerIP: 192.0.2.1, \
         targetRef: {name: p}, ports: [{name: h, containerPort: 80}]}]}\n---\n\
-        {kind: service, metadata: {name: b}, spec: {type: ClusterIP, clusterIP: ['::1', a.b]}}";
+        {kind: service, metadata: {name: b}, spec: {type: ClusterIP, clusterIP: ['::1', a.b]}}\n---\n\
+        {kind: Namespace, metadata: {name: c}}\n---\n\
+        {apiVersion: v1, kind: Service, metadata: {name: d}, spec: {type: ExternalName, \
+        externalName: a.b}}\n---\n{kind: EndpointSlice, ports: [{port: 1}], \
+        metadata: {name: e, labels: {kubernetes.io/service-name: f}}}";
     let mut changes = file("m.yaml", manifest);
     changes.extend(file("z.zone", "@ SOA . . 1 2 3 4 5"));
     changes.push(delete("x"));

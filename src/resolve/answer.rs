@@ -7,16 +7,19 @@ use hickory_server::proto::rr::rdata::NULL;
 use hickory_server::proto::rr::{self, RData, Record, RecordType};
 use hickory_server::proto::serialize::binary::{BinDecoder, Restrict};
 
-use crate::model::{NameRef, ZoneRecord};
+use crate::model::{Name, NameRef, ZoneRecord};
 
 /// Whose name was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Responder {
-    /// This cluster's zone, a short name or an endpoint's address.
-    Cluster,
+    /// This cluster's BCS zone, a short name or a BCS endpoint's address.
+    Bcs,
+    /// The cluster domain, or an address in a Service or its slices.
+    Kubernetes,
     /// Another cluster under the BCS zone.
     OtherCluster,
     ZoneFile,
+    Upstream,
     Nobody,
 }
 
@@ -43,13 +46,15 @@ pub struct Answer<'a> {
     pub rcode: ResponseCode,
     pub responder: Responder,
     pub authoritative: bool,
+    /// An upstream has validated all of it with DNSSEC.
+    pub authentic: bool,
     pub records: Vec<Record>,
     pub denial: Option<Denial<'a>>,
-    /// The NS records of a delegation.
-    pub referral: Vec<Record>,
+    /// The authority section, apart from the denial.
+    pub authority: Vec<Record>,
     pub additional: Vec<Record>,
     /// The target of the CNAME record that `records` ends with, until it has been looked up.
-    pub(super) alias: Option<NameRef<'a>>,
+    pub alias: Option<Name>,
 }
 
 impl<'a> Answer<'a> {
@@ -58,9 +63,10 @@ impl<'a> Answer<'a> {
             rcode,
             responder,
             authoritative: false,
+            authentic: false,
             records: Vec::new(),
             denial: None,
-            referral: Vec::new(),
+            authority: Vec::new(),
             additional: Vec::new(),
             alias: None,
         }
@@ -83,19 +89,26 @@ impl<'a> Answer<'a> {
         }
     }
 
+    /// Whether it says what exists, and is no error.
+    pub(super) fn is_conclusive(&self) -> bool {
+        matches!(self.rcode, ResponseCode::NoError | ResponseCode::NXDomain)
+    }
+
     /// Appends the answer for a CNAME record's target, whose outcome becomes that of the whole
-    /// (RFC 6604). A target that is not ours is left for the client to follow.
-    pub(super) fn continued_by(mut self, mut next: Self) -> Self {
+    /// (RFC 6604). A target that nobody can be asked for is left for the client to follow.
+    pub(super) fn continued_by(mut self, mut next: Answer<'_>) -> Self {
         match next.rcode {
             ResponseCode::Refused => self,
             ResponseCode::ServFail => Self::failure(self.responder, next.rcode),
-            _ => {
+            rcode => {
                 self.records.append(&mut next.records);
+                next.authority.extend(next.denial.map(|each| each.record()));
                 Self {
-                    responder: self.responder,
-                    authoritative: self.authoritative,
-                    records: self.records,
-                    ..next
+                    rcode,
+                    authority: next.authority,
+                    additional: next.additional,
+                    alias: next.alias,
+                    ..self
                 }
             }
         }
@@ -105,7 +118,8 @@ impl<'a> Answer<'a> {
     /// the same for every name with this outcome under the returned suffix.
     pub fn generic_under(&self, name: NameRef<'_>) -> Option<NameRef<'a>> {
         let apex = self.denial.map_or(NameRef::ROOT, |denial| denial.apex);
-        let generic = self.rcode != ResponseCode::NoError && self.records.is_empty();
+        let sections = [&self.records, &self.authority, &self.additional];
+        let generic = self.rcode != ResponseCode::NoError && sections.iter().all(|s| s.is_empty());
         (generic && name.wire().ends_with(apex.wire())).then_some(apex)
     }
 }

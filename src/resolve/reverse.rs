@@ -1,53 +1,66 @@
-//! PTR records for endpoints' addresses.
+//! PTR records for cluster IPs and endpoints' addresses.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
-use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::rdata::PTR;
 use hickory_server::proto::rr::{RData, Record, RecordType};
 
 use super::answer::{Denial, proto_name};
-use super::{Answer, Question, Resolver, Responder};
-use crate::model::{Cluster, NameRef};
-use crate::store::Reader;
+use super::{Answer, Lookup, Question};
+use crate::model::{Cluster, Name, NameRef};
+use crate::store::Service;
 
 /// An address that more services share than this is answered with the first of them.
 const MAX_POINTERS: usize = 256;
 
-impl Resolver {
-    /// Nothing unless the name is the reverse of an address that is, or may be, an endpoint's.
-    pub(super) fn reverse<'a>(
-        &'a self,
-        question: Question<'a>,
-        store: &Reader<'a>,
-    ) -> Option<Answer<'a>> {
+impl<'a> Lookup<'a, '_> {
+    /// Nothing unless the name is the reverse of an address that is served.
+    pub(super) fn reverse<'q>(&self, question: Question<'q>) -> Option<Answer<'q>>
+    where
+        'a: 'q,
+    {
         let name = question.name;
-        let address = address_of(name)?;
-        if !store.services_synced() {
-            // A zone file's record is worth giving meanwhile; its denial might be false.
-            let zone = store.zone(name, usize::MAX);
-            let known = zone.is_some_and(|zone| zone.node(name).is_some());
-            return (!known).then(|| Answer::failure(Responder::Cluster, ResponseCode::ServFail));
+        let address = address_of(name).filter(|_| self.store.services_synced())?;
+        let services = self.store.services_at(&Cluster::Local, address);
+        let mut services: Vec<_> = services.take(MAX_POINTERS).collect();
+        // Anyone can write a cluster IP into a slice, and must not get its name that way.
+        let owns = |service: &&Arc<Service>| service.allocated_addresses().contains(&address);
+        if services.iter().any(owns) {
+            services.retain(owns);
         }
+        let zone = self.resolver.zone_of(services.first()?.key().platform());
 
-        let mut services = store.services_at(&Cluster::Local, address).peekable();
-        services.peek()?;
         let wanted = matches!(question.qtype, RecordType::PTR | RecordType::ANY);
-        let records = services
-            .take(if wanted { MAX_POINTERS } else { 0 })
-            .filter_map(|key| self.full_name(key, None))
+        let services = services.into_iter().filter(|_| wanted);
+        let targets: BTreeSet<_> = services
+            .flat_map(|each| self.names_at(each, address))
+            .collect();
+        let records = (targets.iter().take(MAX_POINTERS))
             .map(|target| RData::PTR(PTR(proto_name(target.as_ref()))))
-            .map(|data| Record::from_rdata(proto_name(name), self.options.ttl, data));
+            .map(|data| Record::from_rdata(proto_name(name), self.resolver.options.ttl, data));
         let denial = Denial {
             apex: name,
-            soa: &self.soa,
+            soa: &zone.soa,
         };
-        Some(Answer::found(Responder::Cluster, records.collect(), denial))
+        Some(Answer::found(zone.responder(), records.collect(), denial))
+    }
+
+    /// A Kubernetes endpoint's address points at the endpoint, and a BCS one's at its service.
+    fn names_at(&self, service: &Service, address: IpAddr) -> Vec<Name> {
+        let zone = self.resolver.zone_of(service.key().platform());
+        let name = |endpoint| zone.full_name(service.key(), endpoint);
+        if !service.is_kubernetes() || service.allocated_addresses().contains(&address) {
+            return Vec::from_iter(name(None));
+        }
+        let endpoints = service.endpoints().filter(|each| each.address == address);
+        endpoints.map(Some).filter_map(name).collect()
     }
 }
 
 /// The address that a full `in-addr.arpa` or `ip6.arpa` name spells.
-fn address_of(name: NameRef<'_>) -> Option<IpAddr> {
+pub(super) fn address_of(name: NameRef<'_>) -> Option<IpAddr> {
     if !name.wire().ends_with(b"\x04arpa\0") {
         return None;
     }

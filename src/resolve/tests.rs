@@ -1,3 +1,6 @@
+mod kubernetes;
+mod outside;
+
 use hickory_server::proto::rr::Record;
 
 use super::*;
@@ -60,15 +63,25 @@ fn rig() -> Rig {
     rig_with(options())
 }
 
+struct NoUpstream;
+
+impl Outside for NoUpstream {
+    fn ask(&self, _: Question<'_>, _: Origin) -> Option<Answer<'static>> {
+        None
+    }
+}
+
 /// The outcome, then the answers' data, then each other section that has records. `Z` stands for
-/// the cluster's zone.
-fn describe(rig: &Rig, question: &str) -> String {
-    let question = question.replace('Z', "c.bcs.com");
+/// the cluster's BCS zone, and `K` for the cluster domain.
+fn describe(rig: &Rig, outside: &dyn Outside, question: &str) -> String {
+    let question = question
+        .replace('Z', "c.bcs.com")
+        .replace('K', "cluster.local");
     let (name, qtype) = question.split_once(' ').unwrap();
     let name = Name::from_labels(name.split('.').map(str::as_bytes)).unwrap();
     let (name, qtype) = (name.as_ref(), qtype.trim().parse().unwrap());
     let snapshot = rig.store.snapshot();
-    let answer = (rig.resolver).resolve(Question { name, qtype }, &snapshot.reader());
+    let answer = (rig.resolver).resolve(Question { name, qtype }, &snapshot.reader(), outside);
 
     let mut text = format!("{:?}", answer.rcode).to_uppercase();
     if let Some(first) = answer.records.first() {
@@ -80,24 +93,41 @@ fn describe(rig: &Rig, question: &str) -> String {
         let data: Vec<_> = answer.records.iter().map(|r| r.data.to_string()).collect();
         text += &format!(" {}", data.join(", "));
     }
-    if let Some(soa) = answer.denial.map(|denial| denial.record()) {
-        text += &format!(" soa {} {}", soa.name, soa.ttl);
-    }
-    for (title, section) in [("see", &answer.referral), ("with", &answer.additional)] {
+    let authority = answer.authority.iter().cloned();
+    let authority = authority.chain(answer.denial.map(|denial| denial.record()));
+    let (soa, referral): (Vec<_>, _) = authority.partition(|r| r.record_type() == RecordType::SOA);
+    text.extend(
+        soa.iter()
+            .map(|soa| format!(" soa {} {}", soa.name, soa.ttl)),
+    );
+    for (title, section) in [("see", &referral), ("with", &answer.additional)] {
         let show = |record: &Record| format!(" {title} {} {}", record.name, record.data);
         text.extend(section.iter().map(show));
     }
     let is_ours = answer.denial.is_some() || !answer.records.is_empty();
-    assert_eq!(answer.authoritative, is_ours, "{question}");
-    text.replace("c.bcs.com", "Z")
+    let is_relayed = matches!(
+        answer.responder,
+        Responder::Upstream | Responder::OtherCluster
+    );
+    assert_eq!(answer.authoritative, is_ours && !is_relayed, "{question}");
+    text.replace("c.bcs.com", "Z").replace("cluster.local", "K")
 }
 
 #[track_caller]
 fn check(rig: &Rig, table: &str) {
+    check_with(rig, &NoUpstream, table);
+}
+
+#[track_caller]
+fn check_with(rig: &Rig, outside: &dyn Outside, table: &str) {
     for row in table.lines().filter(|row| !row.trim().is_empty()) {
         let (question, expected) = row.split_once("=>").unwrap();
         let question = question.trim();
-        assert_eq!(describe(rig, question), expected.trim(), "{question}");
+        assert_eq!(
+            describe(rig, outside, question),
+            expected.trim(),
+            "{question}"
+        );
     }
 }
 

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::answer::{Denial, zone_record};
 use super::{Answer, Question, Responder};
-use crate::model::{MAX_NAME_LEN, NameRef, ZoneRecord};
+use crate::model::{MAX_NAME_LEN, Name, NameRef, ZoneRecord};
 use crate::store::ZoneIndex;
 
 fn of_type(node: &[ZoneRecord], rtype: RecordType) -> impl Iterator<Item = &ZoneRecord> + Clone {
@@ -53,7 +53,7 @@ pub(super) fn answer<'a>(zone: &'a ZoneIndex, question: Question<'_>) -> Answer<
     let selected = of_type(node, cname.map_or(qtype, |_| RecordType::CNAME));
     let records = selected.clone().map(|record| zone_record(name, record));
     Answer {
-        alias: cname.and_then(|record| NameRef::from_wire(&record.rdata)),
+        alias: cname.and_then(|record| Name::from_wire(&record.rdata).ok()),
         additional: glue(zone, selected),
         ..Answer::found(Responder::ZoneFile, records.collect(), denial)
     }
@@ -68,7 +68,7 @@ fn wildcard<'a>(zone: &'a ZoneIndex, encloser: NameRef<'_>) -> Option<&'a [ZoneR
 fn referral<'a>(zone: &ZoneIndex, cut: NameRef<'_>, node: &[ZoneRecord]) -> Answer<'a> {
     let servers = of_type(node, RecordType::NS);
     Answer {
-        referral: servers.clone().map(|ns| zone_record(cut, ns)).collect(),
+        authority: servers.clone().map(|ns| zone_record(cut, ns)).collect(),
         additional: glue(zone, servers),
         ..Answer::failure(Responder::ZoneFile, ResponseCode::NoError)
     }

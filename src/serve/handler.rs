@@ -8,21 +8,25 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use hickory_server::net::runtime::{Time, TokioTime};
 use hickory_server::net::xfer::Protocol;
-use hickory_server::proto::op::{Header, HeaderCounts, OpCode, ResponseCode};
+use hickory_server::proto::op::{Header, HeaderCounts, Metadata, OpCode, ResponseCode};
 use hickory_server::proto::rr::{DNSClass, RecordType};
 use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder};
 use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
 use hickory_server::zone_handler::Queries;
 
+use super::Backend;
 use super::capture::Capture;
+use super::outside::{Asker, Lookups, Notes};
 use super::reply::Reply;
 use super::slow_lane::SlowLane;
-use super::{Backend, wire};
-use crate::metrics::{Exchange, SharedSeries, Transport};
+use crate::forward::Dnssec;
+use crate::metrics::{CacheUse, Exchange, SharedSeries, Transport};
 use crate::model::{Name, NameRef};
 use crate::resolve::{Answer, Question, Responder};
+use crate::wire;
 
 const ROTATION_SLOTS: usize = 4096;
 
@@ -69,11 +73,15 @@ impl Handler {
             self.backend.metrics.dropped_not_a_query.inc();
             return None;
         }
+        let started = Instant::now();
         let attempt = AssertUnwindSafe(self.parse_and_handle(packet, client, protocol));
         let reply = attempt.catch_unwind().await;
         let reply = reply.inspect_err(|_| self.backend.metrics.panics.inc());
         let reply = reply.ok().flatten()?;
         self.series(protocol).record_sent(reply.len());
+        if let Some(log) = &self.backend.query_log {
+            log.record(client, protocol, &reply, started.elapsed());
+        }
         Some(reply)
     }
 
@@ -124,7 +132,8 @@ impl Handler {
         let dnssec_ok = (queries.is_some() && opt_follows).then_some(false);
 
         let answer = Answer::failure(Responder::Nobody, rcode);
-        let reply = Reply::new(&header.metadata, dnssec_ok, answer);
+        let asker = Asker::new(&self.backend, client.ip(), Dnssec::default(), false);
+        let reply = Reply::new(&header.metadata, dnssec_ok, asker, answer);
         let bytes = reply.encode(&queries.or_else(no_queries)?, NameRef::ROOT);
         let exchange = Exchange {
             client,
@@ -133,42 +142,132 @@ impl Handler {
             request_len: packet.len(),
             rcode,
             responder: Responder::Nobody,
+            cache: None,
         };
         self.series(protocol).record(&exchange, started.elapsed());
         bytes.ok()
     }
 
-    async fn reply(&self, request: &Request, name: Option<&Name>) -> (Reply, Responder) {
-        let dnssec_ok = request.edns.as_ref().map(|edns| edns.flags().dnssec_ok);
-        let metadata = request.metadata;
-        let build = move |answer: Answer<'_>| {
-            let responder = answer.responder;
-            (Reply::new(&metadata, dnssec_ok, answer), responder)
+    async fn reply(
+        &self,
+        request: &Request,
+        name: Option<&Name>,
+    ) -> (Reply, Responder, Option<CacheUse>) {
+        let (metadata, edns) = (request.metadata, request.edns.as_ref());
+        let dnssec_ok = edns.map(|edns| edns.flags().dnssec_ok);
+        let dnssec = Dnssec {
+            ok: dnssec_ok == Some(true),
+            checking_disabled: metadata.checking_disabled,
         };
-        let resolve = move |backend: &Backend, question: Question<'_>| {
-            let snapshot = backend.store.snapshot();
-            build(backend.resolver.resolve(question, &snapshot.reader()))
+        let asker = Asker::new(
+            &self.backend,
+            request.src().ip(),
+            dnssec,
+            metadata.authentic_data,
+        );
+        let form = Form {
+            metadata,
+            dnssec_ok,
+            asker,
         };
-        let question = question(request, name);
-        let (mut reply, responder) = match question {
-            Ok(Question { name, qtype }) if self.backend.resolver.is_costly(name) => {
-                let (backend, name) = (self.backend.clone(), name.to_name());
-                let work = move || {
-                    let name = name.as_ref();
-                    resolve(&backend, Question { name, qtype })
-                };
-                let busy = || build(Answer::failure(Responder::Cluster, ResponseCode::Refused));
-                self.costly.run(work).await.unwrap_or_else(busy)
+        let question = match question(request, name) {
+            Ok(question) => question,
+            Err(rcode) => {
+                return (
+                    form.failure(Responder::Nobody, rcode).reply,
+                    Responder::Nobody,
+                    None,
+                );
             }
-            Ok(question) => resolve(&self.backend, question),
-            Err(rcode) => build(Answer::failure(Responder::Nobody, rcode)),
         };
-        if let (Ok(question), addresses @ [_, _, ..]) = (question, reply.addresses_mut()) {
+
+        let mut draft = self.draft(form, question, Notes::default()).await;
+        if let (Some(forwarder), [_, ..]) = (&self.backend.forwarder, &draft.notes.missing[..]) {
+            let Notes {
+                mut known, missing, ..
+            } = draft.notes;
+            let outcomes = join_all(missing.iter().map(|key| forwarder.fetch(key))).await;
+            known.extend(missing.into_iter().zip(outcomes));
+            // From the start again, so that the cluster's part is as of now.
+            draft = self
+                .draft(
+                    form,
+                    question,
+                    Notes {
+                        known,
+                        ..Notes::default()
+                    },
+                )
+                .await;
+        }
+        if let addresses @ [_, _, ..] = draft.reply.addresses_mut() {
             let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;
             let turn = self.turns[slot % ROTATION_SLOTS].fetch_add(1, Ordering::Relaxed);
             addresses.rotate_left(turn % addresses.len());
         }
-        (reply, responder)
+        (draft.reply, draft.responder, draft.notes.cache_use())
+    }
+
+    async fn draft(&self, form: Form, question: Question<'_>, notes: Notes) -> Draft {
+        if !self.backend.resolver.is_costly(question.name) {
+            return form.resolve(&self.backend, question, notes);
+        }
+        let (backend, name, qtype) = (
+            self.backend.clone(),
+            question.name.to_name(),
+            question.qtype,
+        );
+        let work = move || {
+            let name = name.as_ref();
+            form.resolve(&backend, Question { name, qtype }, notes)
+        };
+        let busy = || form.failure(Responder::Bcs, ResponseCode::Refused);
+        self.costly.run(work).await.unwrap_or_else(busy)
+    }
+}
+
+/// What a reply takes from its request.
+#[derive(Clone, Copy)]
+struct Form {
+    metadata: Metadata,
+    /// Nothing without an OPT record.
+    dnssec_ok: Option<bool>,
+    asker: Asker,
+}
+
+/// A reply, which is final unless its notes say that outside names are missing.
+struct Draft {
+    reply: Reply,
+    responder: Responder,
+    notes: Notes,
+}
+
+impl Form {
+    fn fill(self, answer: Answer<'_>, notes: Notes) -> Draft {
+        Draft {
+            responder: answer.responder,
+            reply: Reply::new(&self.metadata, self.dnssec_ok, self.asker, answer),
+            notes,
+        }
+    }
+
+    fn failure(self, responder: Responder, rcode: ResponseCode) -> Draft {
+        self.fill(Answer::failure(responder, rcode), Notes::default())
+    }
+
+    fn resolve(self, backend: &Backend, question: Question<'_>, notes: Notes) -> Draft {
+        let lookups = Lookups {
+            forwarder: backend.forwarder.as_ref(),
+            asker: self.asker,
+            now: Instant::now(),
+            max_bytes: usize::MAX,
+            notes: notes.into(),
+        };
+        let snapshot = backend.store.snapshot();
+        let answer = backend
+            .resolver
+            .resolve(question, &snapshot.reader(), &lookups);
+        self.fill(answer, lookups.notes.into_inner())
     }
 }
 
@@ -181,7 +280,7 @@ impl RequestHandler for Handler {
     ) -> ResponseInfo {
         let started = Instant::now();
         let name = asked_name(&request.queries);
-        let (reply, responder) = self.reply(request, name.as_ref()).await;
+        let (reply, responder, cache) = self.reply(request, name.as_ref()).await;
         let first = request.queries.queries().first();
         let exchange = Exchange {
             client: request.src(),
@@ -190,6 +289,7 @@ impl RequestHandler for Handler {
             request_len: request.as_slice().len(),
             rcode: reply.rcode(),
             responder,
+            cache,
         };
         let summary = ResponseInfo::from(Header {
             metadata: reply.metadata,

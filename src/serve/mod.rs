@@ -4,13 +4,15 @@
 
 mod bind;
 mod capture;
+mod connections;
 mod fast;
 mod handler;
+mod outside;
+mod query_log;
 mod reply;
 mod slow_lane;
 mod tcp;
 mod udp;
-mod wire;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -22,16 +24,19 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use bind::Sockets;
+pub use query_log::QueryLog;
 
+use crate::forward::Forwarder;
 use crate::metrics::DnsMetrics;
 use crate::resolve::Resolver;
 use crate::store::Store;
+use connections::Connections;
 use handler::Handler;
 
 /// Bytes of encoded replies that all UDP workers keep together, and the least that one keeps.
 const REPLY_CACHE_BYTES: usize = 64 << 20;
 const MIN_WORKER_CACHE_BYTES: usize = 4 << 20;
-/// UDP queries that may wait for the handler. More are dropped, and clients retry.
+/// UDP queries that may wait for the handler, besides those that wait for an upstream. More are dropped, and clients retry.
 const MAX_UDP_IN_HANDLER: usize = 1024;
 const MAX_HANDLER_THREADS: usize = 4;
 /// How long queries in progress get to finish at shutdown.
@@ -42,6 +47,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Backend {
     pub store: Arc<Store>,
     pub resolver: Arc<Resolver>,
+    /// Nothing without an upstream.
+    pub forwarder: Option<Arc<Forwarder>>,
+    pub query_log: Option<Arc<QueryLog>>,
     pub metrics: Arc<DnsMetrics>,
 }
 
@@ -49,6 +57,7 @@ pub struct Backend {
 pub struct DnsServer {
     runtime: Option<tokio::runtime::Runtime>,
     workers: Vec<udp::WorkerHandle>,
+    query_log: Option<Arc<QueryLog>>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -69,13 +78,18 @@ impl DnsServer {
         let mut server = Self {
             runtime: Some(runtime),
             workers: Vec::new(),
+            query_log: backend.query_log.clone(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         };
 
         let _context = handle.enter();
-        let connections = Arc::new(Semaphore::new(max_connections));
-        let in_handler = Arc::new(Semaphore::new(MAX_UDP_IN_HANDLER));
+        let connections = Arc::new(Connections::new(max_connections));
+        let forwarded = backend
+            .forwarder
+            .as_ref()
+            .map_or(0, |each| each.max_waiting());
+        let in_handler = Arc::new(Semaphore::new(MAX_UDP_IN_HANDLER + forwarded));
         let threads = sockets.iter().map(|each| each.udp.len()).sum::<usize>();
         let cache_bytes = (REPLY_CACHE_BYTES / threads.max(1)).max(MIN_WORKER_CACHE_BYTES);
         for Sockets { address, tcp, udp } in sockets {
@@ -99,6 +113,9 @@ impl DnsServer {
                 server.workers.push(worker.spawn(cache_bytes)?);
             }
         }
+        if let Some(forwarder) = &backend.forwarder {
+            handle.spawn(Arc::clone(forwarder).monitor());
+        }
         Ok(server)
     }
 
@@ -115,6 +132,9 @@ impl DnsServer {
         };
         if tokio::time::timeout(DRAIN_TIMEOUT, drained).await.is_err() {
             tracing::warn!("closing connections whose clients did not read their replies");
+        }
+        if let Some(log) = &self.query_log {
+            log.flush().await;
         }
     }
 }

@@ -10,9 +10,10 @@ use hickory_server::proto::rr::{Name, Record, RecordType};
 use hickory_server::proto::serialize::binary::{BinEncodable, BinEncoder};
 use hickory_server::zone_handler::{MessageResponse, MessageResponseBuilder, Queries};
 
-use super::wire::{HEADER_LEN, MAX_UDP_PAYLOAD};
+use super::outside::Asker;
 use crate::model::NameRef;
 use crate::resolve::Answer;
+use crate::wire::{HEADER_LEN, MAX_UDP_PAYLOAD};
 
 /// hickory compresses only the first 120 names of a message. A reply with more records than this
 /// may be past that, and is encoded by [`Reply::encode_large`].
@@ -32,17 +33,25 @@ pub struct Reply {
 
 impl Reply {
     /// `dnssec_ok` is the query's DO bit, if it has an OPT record.
-    pub fn new(request: &Metadata, dnssec_ok: Option<bool>, answer: Answer<'_>) -> Self {
+    pub fn new(
+        request: &Metadata,
+        dnssec_ok: Option<bool>,
+        asker: Asker,
+        answer: Answer<'_>,
+    ) -> Self {
         let mut metadata = Metadata::response_from_request(request);
         metadata.response_code = answer.rcode;
         metadata.authoritative = answer.authoritative;
+        metadata.authentic_data = answer.authentic && asker.wants_authentic;
+        // Also on our own answers: a stub resolver may pass over a server that does not set it.
+        metadata.recursion_available = asker.may_forward;
         let edns = dnssec_ok.map(|dnssec_ok| {
             let mut edns = Edns::new();
             edns.set_max_payload(MAX_UDP_PAYLOAD);
             edns.set_dnssec_ok(dnssec_ok);
             edns
         });
-        let mut authority = answer.referral;
+        let mut authority = answer.authority;
         authority.extend(answer.denial.map(|denial| denial.record()));
         Self {
             metadata,
@@ -59,9 +68,12 @@ impl Reply {
 
     /// The addresses that the answer section ends with, which clients should get in turns.
     pub fn addresses_mut(&mut self) -> &mut [Record] {
-        let other = |r: &Record| !matches!(r.record_type(), RecordType::A | RecordType::AAAA);
-        let first = self.answers.iter().rposition(other).map_or(0, |at| at + 1);
-        &mut self.answers[first..]
+        let same_set =
+            |a: &Record, b: &Record| a.record_type() == b.record_type() && a.name == b.name;
+        let last = self.answers.chunk_by_mut(same_set).next_back();
+        let is_address = |r: &Record| matches!(r.record_type(), RecordType::A | RecordType::AAAA);
+        last.filter(|set| set.first().is_some_and(is_address))
+            .unwrap_or_default()
     }
 
     pub fn answer_count(&self) -> usize {

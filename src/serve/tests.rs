@@ -12,6 +12,7 @@ use super::fast::FastPath;
 use super::*;
 use crate::model::{Change, Command, SourceId};
 use crate::testing::{Rig, delete, endpoints, file, options, put, write};
+use crate::wire;
 
 const CLIENT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 9);
 
@@ -27,6 +28,8 @@ impl Paths {
         let backend = Backend {
             store: Arc::clone(&rig.store),
             resolver: Arc::clone(&rig.resolver),
+            forwarder: None,
+            query_log: None,
             metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
         };
         Self {
@@ -42,7 +45,12 @@ impl Paths {
     fn fast(&mut self, packet: &[u8]) -> Option<Vec<u8>> {
         let (backend, mut out) = (&self.handler.backend, Vec::new());
         let snapshot = backend.store.snapshot();
-        (self.fast).answer(backend, &snapshot, (packet, CLIENT), &mut out)?;
+        (self.fast).answer(
+            backend,
+            (&snapshot, std::time::Instant::now()),
+            (packet, CLIENT),
+            &mut out,
+        )?;
         Some(out)
     }
 

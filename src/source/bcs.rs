@@ -3,14 +3,14 @@
 //! Each wraps a whole inner object in its `spec`, and the inner metadata names the service.
 
 use std::net::IpAddr;
-use std::num::NonZeroU16;
 
 use serde_json::Value;
 
 use super::field::Field;
+use super::parts::{optional, ports, usable};
 use super::{Conversion, Kind};
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Label, Name, Object, Port, ServiceSpec, Standing,
+    Claim, Endpoint, EndpointSet, Label, Name, Object, Platform, ServiceSpec, Standing,
 };
 
 const GROUP: &str = "bkbcs.tencent.com";
@@ -18,19 +18,21 @@ const GROUP: &str = "bkbcs.tencent.com";
 pub const INNER_VERSION: &str = "v4";
 
 pub const SERVICE: Kind = Kind {
+    platform: Platform::Bcs,
     group: GROUP,
     version: "v2",
     kind: "BcsService",
     plural: "bcsservices",
-    convert: |value| wrapped(value, service),
+    convert: |value, _| Some(wrapped(value, service)),
 };
 
 pub const ENDPOINT: Kind = Kind {
+    platform: Platform::Bcs,
     group: GROUP,
     version: "v2",
     kind: "BcsEndpoint",
     plural: "bcsendpoints",
-    convert: |value| wrapped(value, endpoints),
+    convert: |value, _| Some(wrapped(value, endpoints)),
 };
 
 const EMPTY_SPEC: &str = "the spec is empty. For no endpoints, write `eps: []`. If it was written \
@@ -54,8 +56,8 @@ pub fn bare(value: &Value) -> Option<(&'static Kind, Conversion)> {
     let inner = Field::root(value);
     let text = |key| inner.get(key).and_then(|field| field.text()).ok();
     let (kind, read): (_, Reader) = match text("kind")?.to_ascii_lowercase().as_str() {
-        // Kubernetes' own Service has the same kind.
-        "service" if text("apiVersion")? != "v1" => (&SERVICE, service),
+        // Other APIs have a kind of this name, and theirs have a group.
+        "service" if !text("apiVersion")?.contains('/') => (&SERVICE, service),
         "endpoint" => (&ENDPOINT, endpoints),
         "" if value.get("eps").is_some() => (&ENDPOINT, endpoints),
         _ => return None,
@@ -93,40 +95,10 @@ fn claim(outer: &Field<'_>, inner: &Field<'_>) -> Result<Claim, String> {
         (false, _) => Standing::Foreign,
     };
     Ok(Claim {
+        platform: Platform::Bcs,
         namespace,
         name,
         standing,
-    })
-}
-
-/// The usable items of a list, sorted, so that their order is no change. A list in which every
-/// item is bad is an error: serving it as empty would deny a name that exists.
-fn usable<T: Ord>(
-    list: &Field<'_>,
-    flaws: &mut Vec<String>,
-    mut read: impl FnMut(&Field<'_>, &mut Vec<String>) -> Result<Option<T>, String>,
-) -> Result<Vec<T>, String> {
-    let (mut items, mut errors) = (Vec::new(), Vec::new());
-    for item in list.items()? {
-        match read(&item, flaws) {
-            Ok(item) => items.extend(item),
-            Err(cause) => errors.push(cause),
-        }
-    }
-    if items.is_empty() && !errors.is_empty() {
-        return Err(errors.swap_remove(0));
-    }
-    flaws.append(&mut errors);
-    items.sort_unstable();
-    items.dedup();
-    Ok(items)
-}
-
-/// The value of a part that the object can do without.
-fn optional<T: Default>(result: Result<T, String>, flaws: &mut Vec<String>) -> T {
-    result.unwrap_or_else(|cause| {
-        flaws.push(cause);
-        T::default()
     })
 }
 
@@ -156,6 +128,7 @@ fn service(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result<O
         claim,
         addresses: addresses.into(),
         aliases: aliases.into(),
+        external_name: None,
         ports: ports(&spec.get("ports")?, &["servicePort"], flaws),
     }))
 }
@@ -181,8 +154,11 @@ fn endpoints(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result
     {
         return Err(format!("{misplaced} belongs at {list}"));
     }
-    let endpoints = usable(&list, flaws, endpoint)?.into();
-    Ok(Object::Endpoints(EndpointSet { claim, endpoints }))
+    Ok(Object::Endpoints(EndpointSet {
+        claim,
+        endpoints: usable(&list, flaws, endpoint)?.into(),
+        ports: [].into(),
+    }))
 }
 
 /// Nothing for an instance that has no address, or none yet.
@@ -205,26 +181,6 @@ fn endpoint(item: &Field<'_>, flaws: &mut Vec<String>) -> Result<Option<Endpoint
         reverse: item.get("containerIP")?.parse() == Ok(Some(address)),
         ports: ports(&item.get("ports")?, port_fields, flaws),
     }))
-}
-
-/// Each port's number is the first positive one among `number_fields`.
-fn ports(list: &Field<'_>, number_fields: &[&'static str], flaws: &mut Vec<String>) -> Box<[Port]> {
-    let port = |item: &Field<'_>, _: &mut Vec<String>| {
-        for &key in number_fields {
-            let field = item.get(key)?;
-            let number = field.integer()?.max(0);
-            let number = u16::try_from(number).map_err(|_| field.invalid("not a port number"))?;
-            if let Some(number) = NonZeroU16::new(number) {
-                return Ok(Some(Port {
-                    name: item.get("name")?.parse()?,
-                    protocol: item.get("protocol")?.parse()?.unwrap_or(Label::TCP),
-                    number,
-                }));
-            }
-        }
-        Ok(None)
-    };
-    optional(usable(list, flaws, port), flaws).into()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! zero value are one thing, and a field's name may be in any letter case.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
@@ -63,6 +64,27 @@ impl<'a> Field<'a> {
         };
         let items = items.iter().enumerate();
         Ok(items.map(|(index, value)| self.child(Step::Index(index), value)))
+    }
+
+    /// The text under each key of a mapping, such as labels. Keys keep their case.
+    pub fn texts(&self) -> Result<BTreeMap<String, String>, String> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        match self.value {
+            Value::Null => Ok(BTreeMap::new()),
+            Value::Object(map) => Ok(map.iter().map(|(k, v)| (k.clone(), text(v))).collect()),
+            _ => Err(self.unexpected("a mapping")),
+        }
+    }
+
+    /// Also when it is quoted. Nothing if the field is empty.
+    pub fn boolean(&self) -> Result<Option<bool>, String> {
+        match self.value {
+            Value::Null => Ok(None),
+            Value::Bool(value) => Ok(Some(*value)),
+            Value::String(text) if text.eq_ignore_ascii_case("true") => Ok(Some(true)),
+            Value::String(text) if text.eq_ignore_ascii_case("false") => Ok(Some(false)),
+            _ => Err(self.unexpected("true or false")),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

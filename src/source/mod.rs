@@ -4,8 +4,11 @@ mod api;
 mod bcs;
 mod field;
 mod files;
+mod kubernetes;
+mod parts;
 mod publisher;
 mod report;
+mod selector;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,18 +17,30 @@ pub use api::{Api, ApiAccess, Informer, Kind, crds};
 pub use files::Folder;
 #[cfg(test)]
 pub use files::parse as parse_file;
+pub use files::{ReadError, read_text};
+pub use kubernetes::Intake;
 pub use publisher::{Publisher, Sink, SinkError};
 pub use report::{Problem, Report};
+pub use selector::parse_selector;
 
-use crate::model::{Object, SourceId};
+use crate::model::{Object, SourceId, Timestamp};
 
 /// Every kind that is watched in an API server and read from manifests.
-pub const KINDS: [&Kind; 2] = [&bcs::SERVICE, &bcs::ENDPOINT];
+pub const KINDS: [&Kind; 5] = [
+    &bcs::SERVICE,
+    &bcs::ENDPOINT,
+    &kubernetes::SERVICE,
+    &kubernetes::ENDPOINT_SLICE,
+    &kubernetes::NAMESPACE,
+];
 
 /// Something that keeps a set of objects current.
 #[async_trait::async_trait]
 pub trait Source: Send + Sync {
     fn id(&self) -> SourceId;
+
+    /// Whether it can hold BCS objects.
+    fn has_bcs_objects(&self) -> bool;
 
     /// Whether its batches carry versions that are the same for every node. Only then can a node
     /// follow it alone, and later tell when the log has caught up.
@@ -45,6 +60,8 @@ pub struct Conversion {
     /// Nothing if no part is usable; the last good version then stays.
     pub object: Option<Arc<Object>>,
     pub problem: Option<String>,
+    /// When the event that led to this version happened, if the object says so.
+    pub triggered_at: Option<Timestamp>,
 }
 
 impl Conversion {
@@ -54,14 +71,18 @@ impl Conversion {
             1 => format!("{first}; the rest is served"),
             count => format!("{first} (and {} more); the rest is served", count - 1),
         });
-        let object = Some(Arc::new(object));
-        Self { object, problem }
+        Self {
+            object: Some(Arc::new(object)),
+            problem,
+            triggered_at: None,
+        }
     }
 
     fn rejected(cause: impl Into<String>) -> Self {
         Self {
             object: None,
             problem: Some(cause.into()),
+            triggered_at: None,
         }
     }
 }

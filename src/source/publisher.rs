@@ -52,6 +52,10 @@ impl<'a> Publisher<'a> {
         objects.map(|(id, o)| (id.clone(), o.clone())).collect()
     }
 
+    pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
+        self.sink.records().get(&self.report.source, id).cloned()
+    }
+
     /// Commits the objects that differ, records that the source was then complete as of
     /// `synced_at`, and returns what was done.
     pub(super) async fn publish(

@@ -80,17 +80,18 @@ impl Report {
         }
     }
 
-    pub(super) fn set_absent(&self, absent: bool) {
-        let source = &self.source;
-        let before = std::mem::replace(&mut self.state().absent, absent);
-        match (before, absent) {
-            (false, true) => tracing::warn!(
-                %source,
-                "the API server lacks this kind, so it is skipped until it appears; \
-                 `bcsdns crds | kubectl apply -f -` adds it"
-            ),
-            (true, false) => tracing::info!(%source, "the kind has appeared"),
-            _ => {}
+    pub(super) fn absent(&self, advice: &str) {
+        if !std::mem::replace(&mut self.state().absent, true) {
+            tracing::warn!(
+                source = %self.source,
+                "the API server lacks this kind, so it is skipped until it appears; {advice}"
+            );
+        }
+    }
+
+    pub(super) fn present(&self) {
+        if std::mem::take(&mut self.state().absent) {
+            tracing::info!(source = %self.source, "the kind has appeared");
         }
     }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::stamps::{Basis, Slot, Topic};
 use super::view::View;
 use super::{Service, Store, ZoneIndex};
-use crate::model::{Cluster, Label, NameRef, ServiceKey, ServiceKeyRef};
+use crate::model::{Cluster, Label, NameRef, Platform, ServiceKey, ServiceKeyRef};
 
 /// The store at one revision or later. Holding one blocks nobody.
 pub struct Snapshot<'a> {
@@ -84,65 +84,73 @@ impl<'a> Reader<'a> {
         self.store.services.get(&key)
     }
 
+    pub fn has_namespace(&self, cluster: &Cluster, name: &[u8]) -> bool {
+        let held = |name| self.view.namespaces.get(&(cluster.clone(), name)).is_some();
+        self.may_exist(Topic::Namespace(cluster, name)) && Label::from_bytes(name).is_some_and(held)
+    }
+
     pub fn services_in_namespace(
         &self,
         cluster: &'a Cluster,
+        platform: Platform,
         namespace: &[u8],
     ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
         let view = self.view;
-        let exists = self.may_exist(Topic::Namespace(cluster, namespace));
+        let exists = self.may_exist(Topic::Services(cluster, platform, namespace));
         let namespace = exists.then(|| Label::from_bytes(namespace)).flatten();
         namespace.into_iter().flat_map(move |namespace| {
-            let start = ServiceKey::lowest(cluster.clone(), Some(namespace.clone()));
-            view.by_namespace
-                .range(start..)
-                .take_while(move |(key, _)| {
-                    key.cluster() == cluster && *key.namespace() == namespace
-                })
-                .map(|(_, service)| service)
+            let start = ServiceKey::lowest(cluster.clone(), platform, Some(namespace.clone()));
+            let scope = move |key: &ServiceKey| {
+                (key.cluster(), key.platform(), key.namespace()) == (cluster, platform, &namespace)
+            };
+            let all = view.by_namespace.range(start..);
+            all.map_while(move |(key, service)| scope(key).then_some(service))
         })
     }
 
-    pub fn services_named(
+    pub fn bcs_services_named(
         &self,
         cluster: &'a Cluster,
         name: &[u8],
     ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
-        self.note(Topic::AllServices);
+        self.note(Topic::AllServices(Platform::Bcs));
         let view = self.view;
         Label::from_bytes(name).into_iter().flat_map(move |name| {
-            let start = (name.clone(), ServiceKey::lowest(cluster.clone(), None));
             view.by_name
-                .range(start..)
+                .range((name.clone(), first_key(cluster))..)
                 .take_while(move |((held, key), _)| *held == name && key.cluster() == cluster)
                 .map(|(_, service)| service)
         })
     }
 
-    pub fn all_services(
+    pub fn bcs_services(
         &self,
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
-        self.note(Topic::AllServices);
+        self.note(Topic::AllServices(Platform::Bcs));
         self.view
             .by_namespace
-            .range(ServiceKey::lowest(cluster.clone(), None)..)
-            .take_while(move |(key, _)| key.cluster() == cluster)
+            .range(first_key(cluster)..)
+            .take_while(move |(key, _)| key.cluster() == cluster && key.platform() == Platform::Bcs)
             .map(|(_, service)| service)
     }
 
-    /// The services that have an endpoint whose own address this is.
+    /// The services that were allocated this address, or have an endpoint whose own it is.
     pub fn services_at(
         &self,
         cluster: &'a Cluster,
         address: IpAddr,
-    ) -> impl Iterator<Item = &'a ServiceKey> + use<'a> {
+    ) -> impl Iterator<Item = &'a Arc<Service>> {
         self.note(Topic::Address(address));
         self.view
             .by_address
-            .range((address, ServiceKey::lowest(cluster.clone(), None))..)
+            .range((address, first_key(cluster))..)
             .take_while(move |((held, key), ())| *held == address && key.cluster() == cluster)
-            .map(|((_, key), ())| key)
+            .filter_map(|((_, key), ())| {
+                self.note(Topic::Service(key.as_ref()));
+                // Not from moka, which may be ahead of the index.
+                self.view.by_namespace.get(key)
+            })
     }
 
     /// The closest zone around `name` whose origin is at most `levels - 1` labels above it.
@@ -152,4 +160,8 @@ impl<'a> Reader<'a> {
         self.note(Topic::Zone(zone.origin()));
         Some(zone)
     }
+}
+
+fn first_key(cluster: &Cluster) -> ServiceKey {
+    ServiceKey::lowest(cluster.clone(), Platform::Bcs, None)
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Object, ObjectKey, ServiceKey, ServiceSpec, Standing,
+    Claim, Endpoint, EndpointSet, Name, Object, ObjectKey, Platform, ServiceKey, ServiceSpec,
+    Standing,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -50,10 +51,7 @@ impl Service {
     }
 
     fn best_endpoints(&self) -> Option<(&ObjectKey, &EndpointSet)> {
-        self.best(|object| match object {
-            Object::Endpoints(set) => Some(set),
-            _ => None,
-        })
+        self.best(endpoint_set)
     }
 
     /// The best spec, or else the object that keeps it from being served: cluster IPs from another
@@ -70,26 +68,64 @@ impl Service {
         })
     }
 
+    fn spec(&self) -> Option<&ServiceSpec> {
+        self.best_spec()?.1
+    }
+
+    pub fn is_kubernetes(&self) -> bool {
+        self.key.platform() == Platform::Kubernetes
+    }
+
+    /// A BcsEndpoint needs no BcsService, but slices without their Service are nothing.
+    pub fn is_defined(&self) -> bool {
+        !self.is_kubernetes() || self.spec().is_some()
+    }
+
     /// The service's own addresses and aliases, if it has any. They replace the endpoints' under
     /// the service's name.
     pub fn virtual_spec(&self) -> Option<&ServiceSpec> {
-        let spec = self.best_spec()?.1?;
+        let spec = self.spec()?;
         (!spec.addresses.is_empty() || !spec.aliases.is_empty()).then_some(spec)
     }
 
-    pub fn endpoints(&self) -> &[Endpoint] {
-        self.best_endpoints().map_or(&[], |(_, set)| &set.endpoints)
+    pub fn external_name(&self) -> Option<&Name> {
+        self.spec()?.external_name.as_ref()
+    }
+
+    /// Those in force: every slice of a Kubernetes Service, or the best BcsEndpoint.
+    pub fn endpoint_sets(&self) -> impl Iterator<Item = &EndpointSet> {
+        let count = match (self.key.platform(), self.spec()) {
+            (Platform::Bcs, _) => 1,
+            (Platform::Kubernetes, Some(spec)) if spec.external_name.is_none() => usize::MAX,
+            (Platform::Kubernetes, _) => 0,
+        };
+        let objects = self.parts.iter().map(|(_, object)| &**object);
+        objects.filter_map(endpoint_set).take(count)
+    }
+
+    /// One that stands in two slices comes twice.
+    pub fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoint_sets().flat_map(|set| &set.endpoints)
     }
 
     /// Whether the service's name exists: one with nothing to point at does not.
     pub fn has_targets(&self) -> bool {
-        self.virtual_spec().is_some() || !self.endpoints().is_empty()
+        self.virtual_spec().is_some()
+            || self.external_name().is_some()
+            || self.endpoints().next().is_some()
     }
 
-    /// The addresses whose PTR records name this service.
+    /// The addresses that were allocated to this service alone. A BcsService's can be anyone's.
+    pub fn allocated_addresses(&self) -> &[IpAddr] {
+        let spec = self.spec().filter(|_| self.is_kubernetes());
+        spec.map_or(&[], |spec| &spec.addresses)
+    }
+
+    /// The addresses whose PTR records name this service or one of its endpoints.
     pub(super) fn reverse_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let own = self.endpoints().iter().filter(|endpoint| endpoint.reverse);
-        own.map(|endpoint| endpoint.address)
+        let own = self.endpoints().filter(|endpoint| endpoint.reverse);
+        let allocated = self.allocated_addresses().iter().copied();
+        allocated.chain(own.map(|endpoint| endpoint.address))
     }
 
     /// Each object that is not served, with the one that is served instead.
@@ -97,9 +133,17 @@ impl Service {
         self.parts.iter().filter_map(|(key, object)| {
             let winner = match **object {
                 Object::Service(_) => self.best_spec()?.0,
+                _ if self.is_kubernetes() => key,
                 _ => self.best_endpoints()?.0,
             };
             (winner != key).then_some((key, winner))
         })
+    }
+}
+
+fn endpoint_set(object: &Object) -> Option<&EndpointSet> {
+    match object {
+        Object::Endpoints(set) => Some(set),
+        _ => None,
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use smallvec::SmallVec;
 
-use crate::model::{Cluster, NameRef, ServiceKeyRef};
+use crate::model::{Cluster, NameRef, Platform, ServiceKeyRef};
 
 /// Counts writes to one store. It starts afresh with each process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,8 +27,11 @@ impl Revision {
 pub(super) enum Topic<'a> {
     /// Which zones exist and which sources have synced. Every reply depends on it.
     Layout,
-    AllServices,
+    AllServices(Platform),
     Service(ServiceKeyRef<'a>),
+    /// The services in a namespace.
+    Services(&'a Cluster, Platform, &'a [u8]),
+    /// The Namespace object.
     Namespace(&'a Cluster, &'a [u8]),
     Address(IpAddr),
     Zone(NameRef<'a>),
@@ -39,7 +42,7 @@ pub(super) struct Slot(u32);
 
 /// Addresses come and go far faster than names, so they get slots of their own and leave most of
 /// the names' slots untouched: see [`Stamps::never_written`].
-const FIXED_SLOTS: u32 = 2;
+const FIXED_SLOTS: u32 = 3;
 const ADDRESS_SLOTS: u32 = 1 << 14;
 const NAME_SLOTS: u32 = 1 << 18;
 
@@ -61,7 +64,7 @@ impl Stamps {
         let hash = |topic: Topic<'_>| self.hasher.hash_one(topic) as u32;
         Slot(match topic {
             Topic::Layout => 0,
-            Topic::AllServices => 1,
+            Topic::AllServices(platform) => 1 + platform as u32,
             Topic::Address(_) => FIXED_SLOTS + hash(topic) % ADDRESS_SLOTS,
             _ => FIXED_SLOTS + ADDRESS_SLOTS + hash(topic) % NAME_SLOTS,
         })

@@ -2,12 +2,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
 use super::*;
-use crate::model::{Cluster, Object, ServiceKeyRef, Standing};
+use crate::model::{Cluster, Object, Platform, ServiceKeyRef, Standing};
 use crate::testing::{Rig, delete, endpoints, options, put, write};
 
 fn key(name: &str) -> ServiceKeyRef<'_> {
     ServiceKeyRef {
         cluster: &Cluster::Local,
+        platform: Platform::Bcs,
         namespace: b"shop",
         name: name.as_bytes(),
     }
@@ -15,7 +16,7 @@ fn key(name: &str) -> ServiceKeyRef<'_> {
 
 fn first_address(store: &Store, name: &str) -> Option<String> {
     let service = store.snapshot().reader().service(key(name))?;
-    Some(service.endpoints()[0].address.to_string())
+    Some(service.endpoints().next()?.address.to_string())
 }
 
 #[test]
@@ -116,7 +117,11 @@ fn a_reader_never_sees_a_gap_or_a_step_back_while_a_service_changes_hands() {
             let mut last = None;
             while !done.load(Ordering::Relaxed) {
                 let service = store.snapshot().reader().service(key("web"));
-                let address = Some(service.expect("a gap").endpoints()[0].address);
+                let address = service
+                    .expect("a gap")
+                    .endpoints()
+                    .next()
+                    .map(|e| e.address);
                 assert!(address >= last, "{address:?} after {last:?}");
                 last = address;
             }

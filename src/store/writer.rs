@@ -47,6 +47,7 @@ impl Writer {
         for event in &events {
             self.index(event);
         }
+        self.apply_namespaces(deltas);
         self.apply_zones(deltas);
         self.apply_sync_state(records);
 
@@ -86,7 +87,8 @@ impl Writer {
                     continue;
                 };
                 let cluster = delta.key.source.cluster.clone();
-                let key = ServiceKey::new(cluster, claim.namespace.clone(), claim.name.clone());
+                let (namespace, name) = (claim.namespace.clone(), claim.name.clone());
+                let key = ServiceKey::new(cluster, claim.platform, namespace, name);
                 let draft = drafts.entry(key).or_insert_with_key(|key| {
                     held(key).map_or_else(|| Service::new(key.clone()), Arc::unwrap_or_clone)
                 });
@@ -107,14 +109,17 @@ impl Writer {
     fn index(&mut self, event: &Event) {
         let key = event.service().key();
         self.stamp(Topic::Service(key.as_ref()));
-        self.stamp(Topic::Namespace(key.cluster(), key.namespace().as_bytes()));
-        self.stamp(Topic::AllServices);
+        let namespace = key.namespace().as_bytes();
+        self.stamp(Topic::Services(key.cluster(), key.platform(), namespace));
+        self.stamp(Topic::AllServices(key.platform()));
 
         let named = (key.name().clone(), key.clone());
         if let Some(service) = event.after() {
             let view = &mut self.view;
             view.by_namespace.insert_cow(key.clone(), service.clone());
-            view.by_name.insert_cow(named, service.clone());
+            if !service.is_kubernetes() {
+                view.by_name.insert_cow(named, service.clone());
+            }
         } else {
             self.view.by_namespace.remove_cow(key);
             self.view.by_name.remove_cow(&named);
@@ -132,6 +137,23 @@ impl Writer {
                 self.view.by_address.insert_cow(entry, ());
             } else {
                 self.view.by_address.remove_cow(&entry);
+            }
+        }
+    }
+
+    fn apply_namespaces(&mut self, deltas: &[Delta]) {
+        for delta in deltas {
+            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
+                let Some(Object::Namespace(name)) = object.as_deref() else {
+                    continue;
+                };
+                let cluster = &delta.key.source.cluster;
+                self.stamp(Topic::Namespace(cluster, name.as_bytes()));
+                let (all, key) = (&mut self.view.namespaces, (cluster.clone(), name.clone()));
+                match all.get(&key).unwrap_or(&0).saturating_add_signed(step) {
+                    0 => all.remove_cow(&key),
+                    count => all.insert_cow(key, count),
+                };
             }
         }
     }

@@ -32,7 +32,7 @@ fn the_bcs_cases_are_answered_from_a_watch_and_from_a_list_alike() {
     for server in [&watcher, &lister] {
         for transport in TRANSPORTS {
             let ask = |name: &str, qtype: &str| dig(server.dns[0], transport, name, qtype);
-            assert_eq!(cases::mismatches(ask), [""; 0]);
+            assert_eq!(cases::mismatches(cases::BCS, ask), [""; 0]);
         }
         assert_eq!(server.metric("bcsdns_rejected_objects_total", &[]), 0.0);
     }
@@ -134,7 +134,9 @@ fn crds_may_come_later_and_missing_rights_or_pruning_are_explained_once() {
     let (cluster, home) = (Cluster::bare(), Home::new());
     // A watch that is open while a CRD is replaced goes on pruning by the old one.
     let flags = ["--kubeconfig", &cluster.kubeconfig, "--resync", "2s"];
-    let server = home.start(&flags).ready();
+    let server = home
+        .start(&[&flags[..], &["--kinds", "bcs"]].concat())
+        .ready();
     assert_eq!(server.source("bcsendpoints")["state"], "absent");
     assert_eq!(dig_a(&server, "web"), "NXDOMAIN");
 
@@ -179,7 +181,7 @@ fn renewed_credentials_in_the_kubeconfig_are_used_without_a_restart() {
     )
     .unwrap();
     let server = watching(&home, &cluster.kubeconfig, &[]);
-    wait_for(2, || server.logged("rejects our credentials").len());
+    wait_for(5, || server.logged("rejects our credentials").len());
     std::fs::write(&cluster.kubeconfig, good).unwrap();
     assert_eq!(dig_a(&server.ready(), "web"), "NXDOMAIN");
 }
@@ -217,7 +219,7 @@ fn a_dead_watch_is_repaired_by_resync_and_without_one_is_noticed() {
     let flags = ["--kubeconfig", &through(&relays[0]), "--resync", "500ms"];
     let resyncing = homes[0].start(&flags).ready();
     let waiting = watching(&homes[1], &through(&relays[1]), &[]).ready();
-    wait_for(2, || relays[1].watches());
+    wait_for(5, || relays[1].watches());
     relays[1].silence_current_watches();
     cluster.apply(&endpoint("new", &["192.0.2.2"]));
     cluster.delete_endpoint("old");
@@ -226,7 +228,10 @@ fn a_dead_watch_is_repaired_by_resync_and_without_one_is_noticed() {
         wait_for("NOERROR 192.0.2.2", || server.ask("new.shop"));
         wait_for("NXDOMAIN", || dig_a(server, "old"));
     }
-    assert_eq!(resyncing.metric("bcsdns_resync_repairs_total", &[]), 2.0);
+    assert_eq!(
+        resyncing.metric("bcsdns_resync_repairs_total", &["bcsendpoints"]),
+        2.0
+    );
     assert_eq!(
         resyncing.metric("coredns_bcsscheduler_storage_operator_total", &[]),
         3.0

@@ -116,19 +116,27 @@ fn twenty_learners_add_no_watch_and_one_more_gets_ready_without_the_api_server()
     let watches = || -> u32 {
         let metrics = cluster.kubectl(&["get", "--raw", "/metrics"], "");
         let is_ours = |line: &&str| {
-            let parts = [
-                "apiserver_longrunning_requests{",
-                "bkbcs.tencent.com",
-                "WATCH",
+            let kinds = [
+                "bcsservices",
+                "bcsendpoints",
+                "services",
+                "endpointslices",
+                "namespaces",
             ];
-            parts.iter().all(|part| line.contains(part))
+            line.starts_with("apiserver_longrunning_requests{")
+                && line.contains("WATCH")
+                && kinds
+                    .iter()
+                    .any(|kind| line.contains(&format!("resource=\"{kind}\"")))
         };
         let value = |line: &str| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap();
         metrics.lines().filter(is_ours).map(value).sum()
     };
+    // The API server watches itself too.
+    let with_ours = watches() + 5;
     let mut group = watching(&cluster.kubeconfig);
     let peer = group.start("a", &[]).peer.clone();
-    wait_for(2, watches);
+    wait_for(with_ours, watches);
     group.start("b", &[]);
     group.start("c", &[]);
     let learner = ["--learner", "--workers", "1", "--join", &peer];
@@ -139,7 +147,7 @@ fn twenty_learners_add_no_watch_and_one_more_gets_ready_without_the_api_server()
     for node in &learners {
         wait_for("learner", || node.status()["role"].clone());
     }
-    wait_for(2, watches);
+    wait_for(with_ours, watches);
 
     cluster.stop();
     assert_eq!(

@@ -74,7 +74,7 @@ fn a_node_that_never_reached_its_api_server_denies_nothing_and_serves_its_zone_f
     let server = home.start(&["--zones", "zones", "--kubeconfig", "kubeconfig"]);
     wait_for("NOERROR 192.0.2.2", || server.ask("www.t.test"));
     assert_eq!(server.ask("other.shop.svc.local.bcs.com"), "SERVFAIL");
-    let waiting = "never synced: bcsservices, bcsendpoints";
+    let waiting = "never synced: bcsservices, bcsendpoints, services, endpointslices, namespaces";
     wait_for((503, waiting.to_owned()), || server.get("/ready"));
     assert_eq!(server.status()["clusters"][0]["state"], "processing");
 }

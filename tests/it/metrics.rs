@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::support::dns::{Transport, ask};
 use crate::support::server::Home;
+use crate::support::upstream::Upstream;
 use crate::support::{cases, repository};
 
 #[test]
@@ -55,10 +56,12 @@ fn queries_are_counted_under_the_names_and_labels_of_coredns_and_bcs_dns() {
 
 #[test]
 fn the_manual_lists_every_series_and_every_flag() {
-    let home = Home::new();
+    let (home, upstream) = (Home::new(), Upstream::start());
     let manual = |page| std::fs::read_to_string(repository(page)).unwrap();
     let (metrics, page) = (
-        home.serve_zones(&[]).get("/metrics").1,
+        home.serve_zones(&["--upstream", &upstream.flag()])
+            .get("/metrics")
+            .1,
         manual("docs/monitoring.md"),
     );
     let series = metrics

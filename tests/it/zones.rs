@@ -22,7 +22,11 @@ fn the_bcs_cases_are_answered_over_udp_and_tcp_on_ipv4_and_ipv6() {
     for &address in &server.dns {
         for transport in TRANSPORTS {
             let ask = |name: &str, qtype: &str| ask(address, transport, name, qtype);
-            assert_eq!(cases::mismatches(ask), [""; 0], "{address} {transport:?}");
+            assert_eq!(
+                cases::mismatches(cases::BCS, ask),
+                [""; 0],
+                "{address} {transport:?}"
+            );
         }
     }
 }

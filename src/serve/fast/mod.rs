@@ -7,19 +7,27 @@ mod query;
 mod template;
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use quick_cache::unsync::Cache;
 
 use super::Backend;
+use super::outside::{Asker, Lookups};
+use crate::forward::Dnssec;
 use crate::metrics::Exchange;
 use crate::model::{MAX_NAME_LEN, NameRef};
 use crate::resolve::Question;
 use crate::store::Snapshot;
+use crate::wire;
 use query::PlainQuery;
 use template::Template;
 
-/// A key is a name and two more bytes.
-type KeyBuffer = [u8; MAX_NAME_LEN + 2];
+/// A key is a name, two bytes of type or outcome, and the kind of client.
+type KeyBuffer = [u8; MAX_NAME_LEN + 3];
+
+/// A larger reply from an upstream is left to the handler. Whoever owns an outside zone chooses
+/// its size, and a worker would decode it every second.
+const MAX_OUTSIDE_BYTES: usize = 2048;
 
 /// Roughly what the cache spends on an entry beyond its bytes.
 const ENTRY_OVERHEAD: usize = 192;
@@ -66,26 +74,37 @@ impl FastPath {
     pub fn answer(
         &mut self,
         backend: &Backend,
-        snapshot: &Snapshot<'_>,
+        (snapshot, now): (&Snapshot<'_>, Instant),
         (packet, client): (&[u8], SocketAddr),
         out: &mut Vec<u8>,
     ) -> Option<Exchange> {
         let query = PlainQuery::parse(packet)?;
+        let dnssec = Dnssec {
+            ok: query.edns.is_some_and(|edns| edns.dnssec_ok),
+            checking_disabled: query.header[3] & wire::CD != 0,
+        };
+        let asker = Asker::new(
+            backend,
+            client.ip(),
+            dnssec,
+            query.header[3] & wire::AD != 0,
+        );
         let mut replay = |template: &Template| {
             template.replay(&query, out);
             Some(Exchange {
                 client,
                 qtype: query.qtype.into(),
-                dnssec_ok: query.edns.is_some_and(|edns| edns.dnssec_ok),
+                dnssec_ok: dnssec.ok,
                 request_len: packet.len(),
                 rcode: template.rcode,
                 responder: template.responder,
+                cache: template.cache,
             })
         };
-        let fresh = |template: &&Template| snapshot.holds(&template.basis);
+        let fresh = |template: &&Template| template.holds(snapshot, now);
 
         let mut buffer: KeyBuffer = [0; _];
-        let key = make_key(&mut buffer, query.name, query.qtype.to_be_bytes());
+        let key = make_key(&mut buffer, query.name, query.qtype.to_be_bytes(), asker);
         key[..query.name.len()].make_ascii_lowercase();
         let key = &*key;
         match self.by_question.get(key) {
@@ -102,13 +121,25 @@ impl FastPath {
             return None;
         }
         let reader = snapshot.reader();
-        let answer = backend.resolver.resolve(question, &reader);
+        let lookups = Lookups {
+            forwarder: backend.forwarder.as_ref(),
+            asker,
+            now,
+            max_bytes: MAX_OUTSIDE_BYTES,
+            notes: Default::default(),
+        };
+        let answer = backend.resolver.resolve(question, &reader, &lookups);
+        let notes = lookups.notes.into_inner();
+        if !notes.missing.is_empty() {
+            return None;
+        }
 
         let mut generic_buffer: KeyBuffer = [0; _];
-        let (cache, key, name) = match answer.generic_under(question.name) {
+        let generic = answer.generic_under(question.name);
+        let (cache, key, name) = match generic.filter(|_| notes.known.is_empty()) {
             Some(apex) => {
                 let outcome = [answer.rcode.low(), answer.responder as u8];
-                let key = make_key(&mut generic_buffer, question.name.wire(), outcome);
+                let key = make_key(&mut generic_buffer, question.name.wire(), outcome, asker);
                 let name_len = question.name.wire().len();
                 mask(&mut key[..name_len - apex.wire().len()]);
                 if let Some(template) = self.generic.get(&*key).filter(fresh) {
@@ -119,7 +150,7 @@ impl FastPath {
             }
             None => (&mut self.by_question, key, question.name),
         };
-        let template = Template::build(name, query.qtype, answer, reader.basis())?;
+        let template = Template::build(name, query.qtype, asker, answer, (reader.basis(), &notes))?;
         let exchange = replay(&template);
         cache.insert(key.into(), template);
         exchange
@@ -131,7 +162,13 @@ impl FastPath {
     }
 }
 
-fn make_key<'a>(buffer: &'a mut KeyBuffer, name: &[u8], suffix: [u8; 2]) -> &'a mut [u8] {
+fn make_key<'a>(
+    buffer: &'a mut KeyBuffer,
+    name: &[u8],
+    detail: [u8; 2],
+    asker: Asker,
+) -> &'a mut [u8] {
+    let suffix = [detail[0], detail[1], asker.kind()];
     let key = &mut buffer[..name.len() + suffix.len()];
     key[..name.len()].copy_from_slice(name);
     key[name.len()..].copy_from_slice(&suffix);

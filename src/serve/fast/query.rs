@@ -1,7 +1,7 @@
 //! Recognises the queries that ordinary clients send, without copying or allocating.
 
 use crate::model::NameRef;
-use crate::serve::wire::{self, HEADER_LEN, QUESTION_TAIL_LEN, read_u16};
+use crate::wire::{self, HEADER_LEN, QUESTION_TAIL_LEN, read_u16};
 
 const CLASS_IN: u16 = 1;
 /// Options that change no reply of ours, whatever they hold.

@@ -2,20 +2,26 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::time::Instant;
 
 use hickory_server::proto::op::{MessageType, Metadata, OpCode, ResponseCode};
 use hickory_server::proto::serialize::binary::BinDecoder;
 use hickory_server::zone_handler::Queries;
 
 use super::query::PlainQuery;
+use crate::metrics::CacheUse;
 use crate::model::NameRef;
 use crate::resolve::{Answer, Responder};
+use crate::serve::outside::{Asker, Notes};
 use crate::serve::reply::Reply;
-use crate::serve::wire::{self, HEADER_LEN, OPT_LEN};
-use crate::store::Basis;
+use crate::store::{Basis, Snapshot};
+use crate::wire::{self, HEADER_LEN, OPT_LEN};
 
 pub struct Template {
-    pub basis: Basis,
+    basis: Basis,
+    /// When a TTL from an upstream counts down.
+    valid_until: Option<Instant>,
+    pub cache: Option<CacheUse>,
     pub rcode: ResponseCode,
     pub responder: Responder,
     header: [u8; HEADER_LEN],
@@ -30,12 +36,18 @@ pub struct Template {
 
 impl Template {
     /// Nothing if the reply cannot be replayed faithfully.
-    pub fn build(name: NameRef<'_>, qtype: u16, answer: Answer<'_>, basis: Basis) -> Option<Self> {
+    pub fn build(
+        name: NameRef<'_>,
+        qtype: u16,
+        asker: Asker,
+        answer: Answer<'_>,
+        (basis, notes): (Basis, &Notes),
+    ) -> Option<Self> {
         let question = [name.wire(), &qtype.to_be_bytes(), &[0, 1]].concat();
         let queries = Queries::read(&mut BinDecoder::new(&question), 1).ok()?;
         let (rcode, responder) = (answer.rcode, answer.responder);
         let request = Metadata::new(0, MessageType::Query, OpCode::Query);
-        let mut reply = Reply::new(&request, Some(false), answer);
+        let mut reply = Reply::new(&request, Some(false), asker, answer);
         let address_count = reply.addresses_mut().len();
         let other_count = reply.answer_count() - address_count;
         let message = reply.encode(&queries, name).ok()?;
@@ -53,6 +65,8 @@ impl Template {
         }
         Some(Self {
             basis,
+            valid_until: notes.valid_until,
+            cache: notes.cache_use(),
             rcode,
             responder,
             header: *message.first_chunk()?,
@@ -62,6 +76,10 @@ impl Template {
             addresses,
             stride,
         })
+    }
+
+    pub fn holds(&self, snapshot: &Snapshot<'_>, now: Instant) -> bool {
+        self.valid_until.is_none_or(|until| now < until) && snapshot.holds(&self.basis)
     }
 
     pub fn len(&self) -> usize {

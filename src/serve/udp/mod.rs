@@ -97,6 +97,8 @@ impl Worker {
         let series = self.handler.series(Protocol::Udp).local();
         let (mut datagrams, mut fast) = (D::new(), FastPath::new(cache_bytes));
         let mut answered = Vec::new();
+        // A hit on an outside name may start a prefetch.
+        let _context = self.runtime.enter();
         while !self.stop.is_cancelled() {
             let count = match datagrams.receive(&self.socket) {
                 Ok(count) => count,
@@ -111,10 +113,13 @@ impl Worker {
                 let Some((packet, client, out)) = datagrams.slot(index) else {
                     continue;
                 };
-                let attempt = || fast.answer(backend, &snapshot, (packet, client), out);
+                let attempt = || fast.answer(backend, (&snapshot, started), (packet, client), out);
                 match catch_unwind(AssertUnwindSafe(attempt)) {
                     Ok(Some(exchange)) => {
                         series.record_sent(out.len());
+                        if let Some(log) = &backend.query_log {
+                            log.record(client, Protocol::Udp, out, started.elapsed());
+                        }
                         answered.push(exchange);
                     }
                     Ok(None) => {

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests};
 use super::{Api, Kind};
-use crate::model::{ObjectId, SourceId, SourceVersion as Version};
+use crate::model::{ObjectId, Platform, SourceId, SourceVersion as Version, Timestamp};
 use crate::source::publisher::Wanted;
-use crate::source::{Publisher, SinkError, Source};
+use crate::source::{Intake, Publisher, SinkError, Source};
 
 /// Events that arrive while a commit is under way share the next one, up to this many.
 const EVENTS_PER_COMMIT: usize = 512;
@@ -57,6 +57,10 @@ impl Source for Informer {
         SourceId::local(self.requests.kind.plural)
     }
 
+    fn has_bcs_objects(&self) -> bool {
+        self.requests.kind.platform == Platform::Bcs
+    }
+
     fn is_versioned(&self) -> bool {
         true
     }
@@ -90,15 +94,18 @@ impl Source for Informer {
 }
 
 impl Informer {
-    pub fn new(api: Arc<Api>, kind: &'static Kind, resync: Duration) -> Self {
-        let requests = Requests { api, kind };
+    pub fn new(api: Arc<Api>, kind: &'static Kind, intake: Arc<Intake>, resync: Duration) -> Self {
+        let requests = Requests { api, kind, intake };
         Self { requests, resync }
     }
 
     /// A kind that does not exist has no objects, which counts as synced.
     async fn wait_for_kind(&self, publisher: &Publisher<'_>) -> Result<(), Stop> {
         publisher.report.recovered();
-        publisher.report.set_absent(true);
+        publisher.report.absent(match self.requests.kind.platform {
+            Platform::Bcs => "for BCS names, `bcsdns crds | kubectl apply -f -` adds it",
+            Platform::Kubernetes => "it needs Kubernetes 1.21 or later",
+        });
         publisher.report.retain_problems(|_| false);
         let since = Instant::now();
         loop {
@@ -122,7 +129,7 @@ impl Informer {
     ) -> Result<Infallible, Stop> {
         let listing = self.requests.list(publisher.held()).await?;
         let (cursor, took, count) = (listing.version, listing.took, listing.objects.len());
-        publisher.report.set_absent(false);
+        publisher.report.present();
         let changes = reconcile(publisher, listing, cursor, |_| false).await?;
         tracing::info!(source = %self.id(), objects = count, changes, "listed");
 
@@ -229,6 +236,7 @@ impl Session<'_> {
     async fn apply(&mut self, events: Vec<Result<Event, ApiError>>) -> Result<(), Stop> {
         let report = self.publisher.report;
         let (mut wanted, mut current, mut failure) = (Wanted::new(), false, None);
+        let mut triggers = Vec::new();
         for event in events {
             match event {
                 Ok(Event::Connected) => self.watch.connected_at = Some(Instant::now()),
@@ -246,6 +254,11 @@ impl Session<'_> {
                     report.metrics.notified(operation);
                     let problem = conversion.as_ref().and_then(|c| c.problem.as_deref());
                     report.set_problem(&id, problem);
+                    let news = conversion.as_ref().filter(|conversion| {
+                        conversion.triggered_at.is_some()
+                            && conversion.object != self.publisher.get(&id)
+                    });
+                    triggers.extend(news.and_then(|conversion| conversion.triggered_at));
                     let object = conversion.map(|conversion| conversion.object);
                     // A rejected version leaves the last good one, which a list may yet bring.
                     if object == Some(None) {
@@ -268,6 +281,8 @@ impl Session<'_> {
             self.publisher
                 .publish(wanted, now, Some(self.cursor))
                 .await?;
+            let now = Timestamp::from(SystemTime::now());
+            (triggers.into_iter()).for_each(|at| report.metrics.programmed(now.since(at)));
         }
         match failure {
             None => report.recovered(),

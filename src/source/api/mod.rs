@@ -15,15 +15,18 @@ pub use connect::{Api, ApiAccess};
 pub use crd::crds;
 pub use informer::Informer;
 
-use super::Conversion;
+use super::{Conversion, Intake};
+use crate::model::Platform;
 
 /// A kind of object. To watch another, describe it with one of these.
 pub struct Kind {
+    pub platform: Platform,
     pub group: &'static str,
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
-    pub convert: fn(&serde_json::Value) -> Conversion,
+    /// Nothing for an object that is not to be served, which is then as good as deleted.
+    pub convert: fn(&serde_json::Value, &Intake) -> Option<Conversion>,
 }
 
 impl Kind {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Api, Kind};
 use crate::model::{Object, ObjectId, Operation, SourceVersion as Version, Timestamp};
-use crate::source::{Conversion, quoted};
+use crate::source::{Conversion, Intake, quoted};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 500;
@@ -106,7 +106,7 @@ pub enum Event {
         operation: Operation,
         id: ObjectId,
         version: Version,
-        /// Nothing for a delete.
+        /// Nothing for a delete, or an object that is not to be served.
         conversion: Option<Conversion>,
     },
     /// Nothing has changed up to this version.
@@ -147,16 +147,20 @@ async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
 pub struct Requests {
     pub api: Arc<Api>,
     pub kind: &'static Kind,
+    pub intake: Arc<Intake>,
 }
 
 impl Requests {
-    fn read(&self, object: &RawValue) -> Result<(ObjectId, Version, Conversion), ApiError> {
+    fn read(&self, object: &RawValue) -> Result<(ObjectId, Version, Option<Conversion>), ApiError> {
         let Head { metadata } = serde_json::from_str(object.get())?;
         let conversion = match serde_json::from_str::<Value>(object.get()) {
-            Ok(value) => (self.kind.convert)(&value),
-            Err(error) => Conversion::rejected(error.to_string()),
+            Ok(value) => (self.kind.convert)(&value, &self.intake),
+            Err(error) => Some(Conversion::rejected(error.to_string())),
         };
-        let id = ObjectId::new(format!("{}/{}", metadata.namespace, metadata.name));
+        let id = match metadata.namespace.is_empty() {
+            true => ObjectId::new(metadata.name),
+            false => ObjectId::new(format!("{}/{}", metadata.namespace, metadata.name)),
+        };
         let version = parse_version(metadata.resource_version.as_deref())?;
         Ok((id, version, conversion))
     }
@@ -173,7 +177,9 @@ impl Requests {
             let page: Page<'_> = serde_json::from_str(&text)?;
             let version = parse_version(page.metadata.resource_version.as_deref())?;
             for item in page.items.unwrap_or_default() {
-                let (id, _, mut conversion) = self.read(item)?;
+                let (id, _, Some(mut conversion)) = self.read(item)? else {
+                    continue;
+                };
                 if held.get(&id) == conversion.object.as_ref() {
                     conversion.object = held.get(&id).cloned();
                 }
@@ -240,7 +246,7 @@ impl Requests {
             operation,
             id,
             version,
-            conversion: (operation != Operation::Delete).then_some(conversion),
+            conversion: conversion.filter(|_| operation != Operation::Delete),
         })
     }
 
@@ -260,6 +266,10 @@ impl Requests {
     /// Whether a working API server says that it lacks the kind. A 404 alone could be anyone's,
     /// and a 403 comes before it.
     pub async fn is_absent(&self) -> Result<bool, ApiError> {
+        // The core group is not among the listed ones, and no API server lacks it.
+        if self.kind.group.is_empty() {
+            return Ok(false);
+        }
         let api_version = self.kind.resource().api_version;
         let groups = in_time(self.api.client().await.list_api_groups())
             .await?

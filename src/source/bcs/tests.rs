@@ -2,13 +2,23 @@ use serde_json::json;
 
 use super::*;
 
+fn convert_with(kind: &Kind, object: &Value) -> Conversion {
+    (kind.convert)(object, &Default::default()).unwrap()
+}
+
 fn endpoint_object(eps: Value) -> Conversion {
     let metadata = json!({"name": "web", "namespace": "shop"});
-    (ENDPOINT.convert)(&json!({"metadata": metadata, "spec": {"eps": eps}}))
+    convert_with(
+        &ENDPOINT,
+        &json!({"metadata": metadata, "spec": {"eps": eps}}),
+    )
 }
 
 fn service_object(spec: Value) -> Conversion {
-    (SERVICE.convert)(&json!({"metadata": {"name": "web"}, "spec": {"spec": spec}}))
+    convert_with(
+        &SERVICE,
+        &json!({"metadata": {"name": "web"}, "spec": {"spec": spec}}),
+    )
 }
 
 /// Each endpoint's address and port numbers.
@@ -87,7 +97,7 @@ fn a_bad_part_is_named_and_the_rest_is_served() {
 #[test]
 fn an_object_with_no_usable_part_is_rejected_rather_than_served_as_empty() {
     let cluster_ip = |entries| service_object(json!({"type": "ClusterIP", "clusterIP": entries}));
-    let named = |name| (SERVICE.convert)(&json!({"spec": {"metadata": {"name": name}}}));
+    let named = |name| convert_with(&SERVICE, &json!({"spec": {"metadata": {"name": name}}}));
     for (conversion, expected) in [
         (
             endpoint_object(json!([{"containerIP": "x"}])),
@@ -101,14 +111,20 @@ fn an_object_with_no_usable_part_is_rejected_rather_than_served_as_empty() {
             "spec.spec.clusterIP: expected a list",
         ),
         (
-            (ENDPOINT.convert)(&json!({"metadata": {"name": "a"}, "spec": {"spec": {"eps": []}}})),
+            convert_with(
+                &ENDPOINT,
+                &json!({"metadata": {"name": "a"}, "spec": {"spec": {"eps": []}}}),
+            ),
             "spec.spec.eps belongs at spec.eps",
         ),
         (named("a.b"), "spec.metadata.name"),
         (named(""), "metadata.name is missing"),
-        ((SERVICE.convert)(&json!({"spec": {}})), "bcsdns crds"),
+        (convert_with(&SERVICE, &json!({"spec": {}})), "bcsdns crds"),
         (
-            (SERVICE.convert)(&json!({"metadata": {"name": "a"}, "spec": {"clusterIP": []}})),
+            convert_with(
+                &SERVICE,
+                &json!({"metadata": {"name": "a"}, "spec": {"clusterIP": []}}),
+            ),
             "spec.clusterIP belongs in spec.spec",
         ),
     ] {
@@ -133,7 +149,7 @@ fn the_inner_metadata_names_the_service_and_the_outer_gives_its_standing() {
     ] {
         let outer = json!({"name": "web.v2", "namespace": "shop"});
         let object = json!({"metadata": outer, "spec": {"metadata": inner}});
-        let object = (ENDPOINT.convert)(&object).object;
+        let object = convert_with(&ENDPOINT, &object).object;
         let claim = object.as_ref().and_then(|object| object.claim());
         assert_eq!(claim.map(|claim| claim.standing), expected.2);
         if let Some(claim) = claim {

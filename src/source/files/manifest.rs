@@ -12,7 +12,7 @@ use super::scan::Contents;
 use super::text::MAX_FILE_BYTES;
 use crate::model::ObjectId;
 use crate::source::field::Field;
-use crate::source::{Conversion, KINDS, Kind, bcs, quoted};
+use crate::source::{Conversion, Intake, KINDS, Kind, bcs, kubernetes, quoted};
 
 /// One document: a single object, or the items of a list, each of which knows where it is.
 enum Document<Item> {
@@ -65,6 +65,7 @@ struct SyntaxError {
 /// Gathers the objects of one file.
 struct Collector<'a> {
     file: &'a str,
+    intake: &'a Intake,
     contents: Contents,
 }
 
@@ -72,10 +73,12 @@ impl Collector<'_> {
     fn collect(
         file: &str,
         bytes: &[u8],
+        intake: &Intake,
         parse: impl FnOnce(&mut Collector<'_>, &str) -> Result<(), SyntaxError>,
     ) -> Contents {
         let mut collector = Collector {
             file,
+            intake,
             contents: Contents::default(),
         };
         collector.contents.complete = true;
@@ -93,11 +96,14 @@ impl Collector<'_> {
 
     fn add(&mut self, line: u64, value: &Value) {
         let file = self.file;
-        let (id, mut conversion) = identify(value).unwrap_or_else(|Unknown { cause, ours }| {
+        let found = identify(value, self.intake).unwrap_or_else(|Unknown { cause, ours }| {
             // It may be one of the objects that we hold from this file, so none of them may go.
             self.contents.complete &= !ours;
-            (format!("line {line}"), Conversion::rejected(cause))
+            (format!("line {line}"), Some(Conversion::rejected(cause)))
         });
+        let (id, Some(mut conversion)) = found else {
+            return;
+        };
         let id = ObjectId::new(format!("{file}/{id}"));
         if self.contents.objects.contains_key(&id) {
             let repeated = "the file has this object twice, and this one is served";
@@ -121,25 +127,39 @@ impl From<String> for Unknown {
     }
 }
 
-/// The document's `kind/namespace/name`, and its conversion.
-fn identify(value: &Value) -> Result<(String, Conversion), Unknown> {
+/// The document's `kind/namespace/name`, and its conversion unless it is not to be served.
+fn identify(value: &Value, intake: &Intake) -> Result<(String, Option<Conversion>), Unknown> {
     let root = Field::root(value);
     let (kind, api_version) = (root.get("kind")?.text()?, root.get("apiVersion")?.text()?);
-    let named = |each: &&Kind| each.kind.eq_ignore_ascii_case(&kind);
+    // BCS and other APIs have a kind `Service` too.
+    let named = |each: &&Kind| {
+        each.kind.eq_ignore_ascii_case(&kind)
+            && (each.kind != kubernetes::SERVICE.kind
+                || api_version.eq_ignore_ascii_case(each.version))
+    };
     let known = KINDS.into_iter().find(named);
-    let known = known.map(|kind| (kind, (kind.convert)(value)));
-    let Some((known, conversion)) = known.or_else(|| bcs::bare(value)) else {
-        let expected = KINDS.map(|each| each.kind).join(" and ");
+    let known = known.map(|kind| (kind, (kind.convert)(value, intake)));
+    let bare = || bcs::bare(value).map(|(kind, conversion)| (kind, Some(conversion)));
+    let spec = root.get("spec")?;
+    let Some((known, conversion)) = known.or_else(bare) else {
+        let expected = KINDS.map(|each| each.kind).join(", ");
         let group = api_version.split('/').next();
+        let has = |key| spec.get(key).is_ok_and(|field| !field.is_empty());
         return Err(Unknown {
-            cause: format!("the kind is {}; only {expected} are read", quoted(&kind)),
+            cause: format!(
+                "the kind is {} of {}; only these of BCS and Kubernetes are read: {expected}",
+                quoted(&kind),
+                quoted(&api_version)
+            ),
             ours: kind.is_empty()
                 || matches!(&*api_version, "" | bcs::INNER_VERSION)
-                || KINDS.iter().any(|each| Some(each.group) == group),
+                || KINDS.iter().any(|each| Some(each.group) == group)
+                || ["clusterIP", "clusterIPs", "externalName"]
+                    .into_iter()
+                    .any(has),
         });
     };
 
-    let spec = root.get("spec")?;
     let part = |key| -> Result<String, String> {
         let outer = root.get("metadata")?.get(key)?.text()?.into_owned();
         match outer.is_empty() {
@@ -158,8 +178,8 @@ fn newlines(bytes: &[u8]) -> u64 {
     bytes.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
-pub fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
-    Collector::collect(file, bytes, |collector, text| {
+pub fn parse_yaml(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
+    Collector::collect(file, bytes, intake, |collector, text| {
         let mut options = serde_saphyr::Options::default();
         // As names, `no`, `007` and `1_0` mean what they say.
         options.strict_booleans = true;
@@ -195,8 +215,8 @@ pub fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
     })
 }
 
-pub fn parse_json(file: &str, bytes: &[u8]) -> Contents {
-    Collector::collect(file, bytes, |collector, text| {
+pub fn parse_json(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
+    Collector::collect(file, bytes, intake, |collector, text| {
         let syntax = |first_line: u64, error: serde_json::Error| SyntaxError {
             line: first_line + (error.line() as u64).saturating_sub(1),
             cause: error.to_string(),

@@ -12,14 +12,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 
 use super::publisher::Wanted;
-use super::{Problem, Publisher, SinkError, Source};
+use super::{Intake, Problem, Publisher, SinkError, Source};
 use crate::model::{Object, ObjectId, SourceId};
 use scan::{Contents, Scan};
+pub use text::{ReadError, read as read_text};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Changed files are read once the folder has been still for a poll, so that none is caught half
@@ -37,6 +39,7 @@ pub struct FolderError {
 
 pub struct Folder {
     path: PathBuf,
+    intake: Arc<Intake>,
 }
 
 /// The file that an object came from: its id is the file's name, or that, a slash and more.
@@ -45,8 +48,11 @@ fn file_of(id: &ObjectId) -> &str {
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self, FolderError> {
-        let folder = Self { path: path.into() };
+    pub fn open(path: &Path, intake: Arc<Intake>) -> Result<Self, FolderError> {
+        let folder = Self {
+            path: path.into(),
+            intake,
+        };
         std::fs::read_dir(path).map_err(|cause| folder.error(cause))?;
         Ok(folder)
     }
@@ -61,7 +67,7 @@ impl Folder {
         let scan = Scan::new(&self.path, &BTreeSet::new()).map_err(|cause| self.error(cause))?;
         let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
         for file in scan.files() {
-            for (id, conversion) in scan::read(&self.path, file).objects {
+            for (id, conversion) in scan::read(&self.path, file, &self.intake).objects {
                 problems.extend(conversion.problem.map(|cause| Problem {
                     object: id.clone(),
                     cause,
@@ -88,6 +94,10 @@ impl Folder {
 impl Source for Folder {
     fn id(&self) -> SourceId {
         SourceId::local("zones")
+    }
+
+    fn has_bcs_objects(&self) -> bool {
+        true
     }
 
     fn is_versioned(&self) -> bool {
@@ -169,8 +179,9 @@ impl Follower<'_> {
             self.unread.contains(*file) || !self.loaded.as_ref().is_some_and(same)
         };
         let changed: Vec<String> = scan.files().filter(changed).map(Into::into).collect();
+        let intake = Arc::clone(&self.folder.intake);
         let read = self.folder.blocking(move |path| {
-            let read = |file: String| (file.clone(), scan::read(path, &file));
+            let read = |file: String| (file.clone(), scan::read(path, &file, &intake));
             Ok(changed.into_iter().map(read).collect())
         });
         match read.await {
@@ -240,7 +251,7 @@ impl Follower<'_> {
 pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<ObjectId, super::Conversion> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), text).unwrap();
-    scan::read(folder.path(), file).objects
+    scan::read(folder.path(), file, &Intake::default()).objects
 }
 
 const RIVAL_SUFFIX: &str = "/$ORIGIN";

@@ -8,7 +8,7 @@ use std::{fs, io, panic};
 use super::text::{self, ReadError};
 use super::{manifest, zonefile};
 use crate::model::ObjectId;
-use crate::source::Conversion;
+use crate::source::{Conversion, Intake};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
@@ -99,15 +99,15 @@ impl Contents {
     }
 }
 
-pub fn read(folder: &Path, file: &str) -> Contents {
+pub fn read(folder: &Path, file: &str, intake: &Intake) -> Contents {
     let parse = || match (text::read(&folder.join(file)), Format::of(file)) {
         (Err(error), _) => Contents {
             retry: matches!(error, ReadError::Io(_)),
             ..Contents::broken(file, format!("{file}: {error}"))
         },
         (Ok(bytes), Some(Format::Zone)) => zonefile::parse(folder, file, &bytes),
-        (Ok(bytes), Some(Format::Json)) => manifest::parse_json(file, &bytes),
-        (Ok(bytes), _) => manifest::parse_yaml(file, &bytes),
+        (Ok(bytes), Some(Format::Json)) => manifest::parse_json(file, &bytes, intake),
+        (Ok(bytes), _) => manifest::parse_yaml(file, &bytes, intake),
     };
     // The parsers are other people's, and one file must not take the others with it.
     let failed = |_| Contents::broken(file, format!("{file}: the parser failed on this file"));

@@ -1,14 +1,17 @@
-//! The table of answers that `tests/cases/bcs.yaml` must give.
+//! The tables of answers that the manifests in `tests/cases` must give.
 
 use super::dns::outcome;
 
 pub const MANIFEST: &str = include_str!("../../cases/bcs.yaml");
 pub const FLAGS: [&str; 2] = ["--cluster-id", "10002"];
-const EXPECTED: &str = include_str!("../../cases/bcs.expect");
+pub const BCS: &str = include_str!("../../cases/bcs.expect");
+
+pub const KUBERNETES_MANIFEST: &str = include_str!("../../cases/kubernetes.yaml");
+pub const KUBERNETES: &str = include_str!("../../cases/kubernetes.expect");
 
 /// The rows for which `ask`, given a name and a type, has another outcome.
-pub fn mismatches(ask: impl Fn(&str, &str) -> String) -> Vec<String> {
-    let rows: Vec<_> = EXPECTED.lines().filter(|r| !r.starts_with('#')).collect();
+pub fn mismatches(table: &str, ask: impl Fn(&str, &str) -> String) -> Vec<String> {
+    let rows: Vec<_> = table.lines().filter(|r| !r.starts_with('#')).collect();
     assert!(rows.len() > 20);
     let check = |row: &&str| {
         let words: Vec<_> = row.split_whitespace().collect();

@@ -9,7 +9,7 @@ use hickory_server::proto::rr::{Name, RData};
 use super::PATIENCE;
 use super::process::command;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
     Udp,
     Tcp,
@@ -97,9 +97,12 @@ pub fn describe(reply: &Message) -> String {
     outcome(&format!("{rcode:?}").to_uppercase(), data.collect())
 }
 
+pub fn send(server: SocketAddr, transport: Transport, message: &Message) -> Message {
+    exchange(server, transport, &message.to_vec().unwrap())
+}
+
 pub fn ask(server: SocketAddr, transport: Transport, name: &str, qtype: &str) -> String {
-    let packet = query(name, qtype).to_vec().unwrap();
-    describe(&exchange(server, transport, &packet))
+    describe(&send(server, transport, &query(name, qtype)))
 }
 
 pub fn dig(server: SocketAddr, transport: Transport, name: &str, qtype: &str) -> String {

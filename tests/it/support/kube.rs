@@ -19,6 +19,8 @@ kind: ClusterRole
 metadata: {name: bcsdns}
 rules:
 - {apiGroups: [bkbcs.tencent.com], resources: [bcsservices, bcsendpoints], verbs: [list, watch]}
+- {apiGroups: [''], resources: [services, namespaces], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -128,6 +130,11 @@ impl Cluster {
         path.to_str().unwrap().into()
     }
 
+    /// With every right.
+    pub fn admin_kubeconfig(&self) -> String {
+        self.path("admin").to_str().unwrap().into()
+    }
+
     pub fn start(&mut self) {
         self.start_on(API_PORT);
     }
@@ -145,7 +152,8 @@ impl Cluster {
              --advertise-address={address} --secure-port={port} --endpoint-reconciler-type=none \
              --cert-dir=certs --token-auth-file=tokens --authorization-mode=RBAC \
              --service-account-key-file=key --service-account-signing-key-file=key \
-             --service-account-issuer=https://localhost --service-cluster-ip-range=10.96.0.0/16"
+             --service-account-issuer=https://localhost \
+             --service-cluster-ip-range=10.96.0.0/16,fd00:96::/108"
         );
         let mut server = command("kube-apiserver");
         server.current_dir(&self.directory).args(flags.split(' '));

@@ -1,12 +1,14 @@
 //! Starts real processes and talks to them. Everything stays on loopback.
 
 pub mod cases;
+pub mod coredns;
 pub mod dns;
 pub mod group;
 pub mod kube;
 pub mod process;
 pub mod relay;
 pub mod server;
+pub mod upstream;
 
 use std::fmt::Debug;
 use std::io::{self, Read, Write};

@@ -44,6 +44,10 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
     }
 
+    pub fn id(&self) -> String {
+        self.child.id().to_string()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }

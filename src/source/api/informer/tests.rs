@@ -103,10 +103,14 @@ impl Server {
         let informer = Informer::new(
             Api::fixed(kube::Client::new(service, "n")),
             &bcs::ENDPOINT,
+            Arc::default(),
             resync,
         );
         let metrics = ControlMetrics::register(&prometheus::Registry::new()).unwrap();
-        let report = Arc::new(Report::new(informer.id(), metrics.source(&informer.id())));
+        let report = Arc::new(Report::new(
+            informer.id(),
+            metrics.source(&informer.id(), true),
+        ));
         let memory = Arc::new(Memory::default());
         let (sink, shared) = (Arc::clone(&memory), Arc::clone(&report));
         let task = tokio::spawn(async move {

@@ -4,6 +4,14 @@ use crate::source::parse_file;
 const WEB: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "web", "namespace": "shop"}, "spec": {"eps": [{"containerIP": "192.0.2.1"}]}}"#;
 const BAD: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "bad"}, "spec": {"eps": 7}}"#;
 
+fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
+    super::parse_yaml(file, bytes, &Intake::default())
+}
+
+fn parse_json(file: &str, bytes: &[u8]) -> Contents {
+    super::parse_json(file, bytes, &Intake::default())
+}
+
 fn objects(file: &str, text: impl AsRef<[u8]>) -> Vec<Conversion> {
     parse_file(file, text).into_values().collect()
 }
@@ -96,6 +104,13 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
             "a:1: metadata.name is missing",
         ),
         (
+            parse_yaml(
+                "a",
+                b"apiVersion: v1\nkind: Servic\nspec: {clusterIP: None}",
+            ),
+            "a:1: the kind",
+        ),
+        (
             parse_yaml("a", b"apiVersion: v4\nkind: servic"),
             "a:1: the kind",
         ),
@@ -113,13 +128,16 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
 
 #[test]
 fn another_kind_is_reported_but_does_not_keep_removed_objects_alive() {
-    let contents = parse_yaml("a", b"apiVersion: v1\nkind: Service\nmetadata: {name: a}");
-    let problem = contents.objects.values().next().unwrap().problem.clone();
-    let expected = r#"a:1: the kind is "Service"; only BcsService and BcsEndpoint are read"#;
-    assert_eq!(
-        (problem.as_deref(), contents.complete),
-        (Some(expected), true)
-    );
+    for (version, kind) in [("v1", "ConfigMap"), ("serving.knative.dev/v1", "Service")] {
+        let text = format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: a}}");
+        let contents = parse_yaml("a", text.as_bytes());
+        let problem = contents.objects.values().next().unwrap().problem.clone();
+        let expected = format!(
+            "a:1: the kind is {kind:?} of {version:?}; only these of BCS and Kubernetes are read: \
+             BcsService, BcsEndpoint, Service, EndpointSlice, Namespace"
+        );
+        assert_eq!((problem, contents.complete), (Some(expected), true));
+    }
 }
 
 #[test]

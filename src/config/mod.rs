@@ -1,5 +1,8 @@
 //! The flags of `bcsdns serve`, each of which also reads `BCSDNS_<FLAG>`.
 
+mod forwarding;
+mod kubernetes;
+
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -7,11 +10,14 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
-use crate::model::{Label, Name};
+use crate::model::{Label, Name, Platform};
 use crate::resolve;
 use crate::source::ApiAccess;
+use forwarding::ForwardingConfig;
+use kubernetes::{KubernetesConfig, PodNames};
 
 const MAX_WORKERS: u64 = 1024;
+const MAX_TTL: i64 = i32::MAX as i64;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
 const MIN_LEARNER_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_RESYNC: Duration = Duration::from_millis(100);
@@ -54,6 +60,11 @@ pub struct Config {
     #[arg(long, env = "BCSDNS_IN_CLUSTER", value_parser = BoolishValueParser::new())]
     in_cluster: bool,
 
+    /// Whose objects to watch in the API server
+    #[arg(long, env = "BCSDNS_KINDS", value_name = "LIST", value_delimiter = ',')]
+    #[arg(default_value = "bcs,kubernetes", value_parser = platform)]
+    pub kinds: Vec<Platform>,
+
     /// Services are named <service>.<namespace>.svc.<ID>.<bcs-zone>
     #[arg(
         long,
@@ -74,7 +85,7 @@ pub struct Config {
 
     /// How long clients may cache services' records and denials
     #[arg(long, env = "BCSDNS_TTL", value_name = "SECONDS", default_value_t = 5)]
-    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=MAX_TTL))]
     ttl: u32,
 
     /// Do not answer <service>.<namespace> and <service>.<namespace>.svc
@@ -99,6 +110,10 @@ pub struct Config {
     #[arg(long, env = "BCSDNS_LAMEDUCK", value_name = "DURATION")]
     #[arg(default_value = "0s", value_parser = duration)]
     pub lameduck: Duration,
+
+    /// Append a line of JSON for each query to this file; - is standard output
+    #[arg(long, env = "BCSDNS_QUERY_LOG", value_name = "FILE")]
+    pub query_log: Option<PathBuf>,
 
     /// This node's name in logs and status [default: the host name]
     #[arg(long, env = "BCSDNS_NODE_ID", value_name = "NAME")]
@@ -140,6 +155,12 @@ pub struct Config {
     #[arg(long, env = "BCSDNS_LEARNER_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "1h", value_parser = learner_timeout)]
     pub learner_timeout: Duration,
+
+    #[command(flatten)]
+    pub kubernetes: KubernetesConfig,
+
+    #[command(flatten)]
+    pub forwarding: ForwardingConfig,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -161,7 +182,10 @@ impl Config {
         resolve::Options {
             cluster_id: self.cluster_id.clone(),
             bcs_zone: self.bcs_zone.clone(),
+            cluster_domain: self.kubernetes.cluster_domain.clone(),
             ttl: self.ttl,
+            pod_addresses: self.kubernetes.pods == PodNames::Insecure,
+            ignore_empty_services: self.kubernetes.ignore_empty_service,
             short_names: !self.no_short_names,
             wildcards: !self.no_wildcards,
             own_addresses: addresses.filter(|ip| !ip.is_unspecified()).collect(),
@@ -188,6 +212,14 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
         None => text.parse(),
     };
     parsed.map_err(|_| "expected an IP address and a port, such as 127.0.0.1:53, [::1]:53 or :53")
+}
+
+fn platform(text: &str) -> Result<Platform, &'static str> {
+    match text.trim() {
+        "bcs" => Ok(Platform::Bcs),
+        "kubernetes" => Ok(Platform::Kubernetes),
+        _ => Err("expected bcs, kubernetes, or both with a comma"),
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

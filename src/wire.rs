@@ -20,8 +20,10 @@ pub const QR: u8 = 0x80;
 pub const OPCODE: u8 = 0x78;
 pub const TC: u8 = 0x02;
 pub const RD: u8 = 0x01;
-/// A bit of its fourth.
+/// Bits of its fourth.
+pub const AD: u8 = 0x20;
 pub const CD: u8 = 0x10;
+pub const RCODE: u8 = 0x0f;
 
 /// The largest UDP reply: it needs no fragments on any IPv6 path.
 pub const MAX_UDP_PAYLOAD: u16 = 1232;

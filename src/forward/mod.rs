@@ -1,0 +1,277 @@
+//! Outside names: the upstreams that they go to, and a cache of what came back.
+//!
+//! It knows nothing of the store. The resolver decides which names come here.
+
+mod address;
+mod cache;
+mod query;
+mod received;
+mod route;
+mod transport;
+mod upstream;
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use hickory_server::proto::op::ResponseCode;
+use ipnet::IpNet;
+use serde::Serialize;
+use tokio::sync::watch;
+
+pub use address::{Target, parse_targets};
+pub use cache::{CacheOptions, Outcome};
+pub use query::{Dnssec, Key};
+pub use received::Sections;
+
+use crate::metrics::{CacheUse, ForwardMetrics};
+use crate::model::NameRef;
+use address::Protocol;
+use cache::{Cache, Entry};
+use received::Verdict;
+use route::Route;
+use upstream::{State, Upstream};
+
+/// How long a client waits, before a stale answer or SERVFAIL: just under the 2 s at which stub
+/// resolvers may give up (RFC 8767, section 5).
+const PATIENCE: Duration = Duration::from_millis(1800);
+/// The same when every upstream is down and a stale answer is at hand.
+const PATIENCE_WHEN_DOWN: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// For each domain, in the order of preference.
+    pub targets: Vec<Target>,
+    pub ca_file: Option<PathBuf>,
+    /// Who may have any name forwarded.
+    pub clients: Vec<IpNet>,
+    /// Questions in flight, for each domain.
+    pub max_concurrent: usize,
+    /// The most sockets that they may take together, which can lower that.
+    pub max_sockets: usize,
+    pub cache: CacheOptions,
+}
+
+/// Gets the reply, or is closed without one.
+type Flight = watch::Receiver<Option<Arc<Entry>>>;
+
+pub struct Forwarder {
+    /// The most specific first.
+    routes: Vec<Route>,
+    clients: Vec<IpNet>,
+    has_refused_a_client: AtomicBool,
+    cache: Cache,
+    flights: Mutex<HashMap<Key, Flight>>,
+    max_waiting: usize,
+    metrics: ForwardMetrics,
+}
+
+#[derive(Serialize)]
+pub struct UpstreamStatus {
+    domain: String,
+    address: String,
+    state: State,
+}
+
+impl Forwarder {
+    pub fn new(options: Options, metrics: ForwardMetrics) -> Result<Arc<Self>, String> {
+        let uses_tls = |each: &Target| matches!(each.address.protocol, Protocol::Tls(_));
+        let tls = options.targets.iter().any(uses_tls);
+        let tls = tls
+            .then(|| transport::tls_connector(options.ca_file.as_deref()))
+            .transpose()?;
+
+        let mut domains: Vec<_> = options.targets.iter().map(|each| &each.domain).collect();
+        domains.sort_by_key(|&domain| (std::cmp::Reverse(domain.as_ref().wire().len()), domain));
+        domains.dedup();
+        let affordable = options.max_sockets / route::MAX_PARALLEL / domains.len().max(1);
+        let max_concurrent = options.max_concurrent.min(affordable).max(1);
+        if max_concurrent < options.max_concurrent {
+            tracing::warn!(
+                max_concurrent,
+                "the descriptor limit lowers --max-concurrent"
+            );
+        }
+        let route = |domain: &crate::model::Name| {
+            let mut route = Route::new(domain.clone(), max_concurrent);
+            for target in options.targets.iter().filter(|each| each.domain == *domain) {
+                if route
+                    .upstreams
+                    .iter()
+                    .all(|known| known.transport.address != target.address)
+                {
+                    route
+                        .upstreams
+                        .push(Upstream::new(target.clone(), tls.clone(), &metrics));
+                }
+            }
+            route
+        };
+        Ok(Arc::new(Self {
+            max_waiting: domains.len() * max_concurrent * route::CLIENTS_PER_FLIGHT,
+            routes: domains.into_iter().map(route).collect(),
+            clients: options.clients,
+            has_refused_a_client: AtomicBool::new(false),
+            cache: Cache::new(options.cache),
+            flights: Mutex::default(),
+            metrics,
+        }))
+    }
+
+    /// How many calls of [`Self::fetch`] can be waiting at once.
+    pub fn max_waiting(&self) -> usize {
+        self.max_waiting
+    }
+
+    pub fn admits(&self, client: IpAddr) -> bool {
+        let client = client.to_canonical();
+        self.clients.iter().any(|network| network.contains(&client))
+    }
+
+    /// Says once why outside names are refused, as a cluster may have pods on public addresses.
+    pub fn note_refusal(&self, client: IpAddr) {
+        let flag = &self.has_refused_a_client;
+        if !flag.load(Ordering::Relaxed) && !flag.swap(true, Ordering::Relaxed) {
+            let client = client.to_canonical();
+            tracing::warn!(%client, "refusing outside names to clients that --allow-forwarding lacks");
+        }
+    }
+
+    pub fn has_route(&self, name: NameRef<'_>) -> bool {
+        self.route(name).is_some()
+    }
+
+    fn route(&self, name: NameRef<'_>) -> Option<&Route> {
+        let mut routes = self.routes.iter();
+        routes.find(|route| name.depth_in(route.domain.as_ref()).is_some())
+    }
+
+    fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        self.routes.iter().flat_map(|route| &route.upstreams)
+    }
+
+    /// A fresh reply, without waiting. One that is about to expire is fetched again meanwhile, on
+    /// the current runtime.
+    pub fn cached(self: &Arc<Self>, key: &Key, now: Instant) -> Option<Outcome> {
+        let held = self
+            .cache
+            .get(key, now)
+            .filter(|held| held.cache != CacheUse::Stale)?;
+        if held
+            .entry
+            .as_ref()
+            .is_ok_and(|entry| entry.claim_prefetch(now))
+            && self.take_flight(&mut self.flights(), key).is_some()
+        {
+            self.metrics.prefetches.inc();
+        }
+        Some(held)
+    }
+
+    /// Asks an upstream, together with whoever else wants the same.
+    pub async fn fetch(self: &Arc<Self>, key: &Key) -> Outcome {
+        let miss = |entry| Outcome {
+            entry,
+            cache: CacheUse::Miss,
+        };
+        let route = self.route(key.name.as_ref());
+        let Some(route) = route.filter(|_| !self.upstreams().any(|each| each.recognises(key)))
+        else {
+            return miss(Err(ResponseCode::Refused));
+        };
+        let place = route.clients.try_acquire().ok();
+        let (stale, flight) = {
+            // Under the lock, as a flight that has just ended has filled the cache.
+            let mut flights = self.flights();
+            match self.cache.get(key, Instant::now()) {
+                Some(fresh) if fresh.cache != CacheUse::Stale => return fresh,
+                stale => (
+                    stale,
+                    place
+                        .as_ref()
+                        .and_then(|_| self.take_flight(&mut flights, key)),
+                ),
+            }
+        };
+        let Some(mut flight) = flight else {
+            self.metrics.rejects.inc();
+            return stale.unwrap_or(miss(Err(ResponseCode::Refused)));
+        };
+        let patience = match stale.is_some() && route.is_broken() {
+            true => PATIENCE_WHEN_DOWN,
+            false => PATIENCE,
+        };
+        let reply = tokio::time::timeout(patience, flight.wait_for(Option::is_some)).await;
+        match reply.ok().and_then(|reply| reply.ok()?.clone()) {
+            Some(entry) if entry.reply.verdict != Verdict::Failure => miss(Ok(entry)),
+            failure => stale.unwrap_or(miss(failure.ok_or(ResponseCode::ServFail))),
+        }
+    }
+
+    fn flights(&self) -> MutexGuard<'_, HashMap<Key, Flight>> {
+        self.flights.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Joins the flight for `key`, or starts one if there is room. It outlasts its clients.
+    fn take_flight(
+        self: &Arc<Self>,
+        flights: &mut HashMap<Key, Flight>,
+        key: &Key,
+    ) -> Option<Flight> {
+        // A closed one ended in a panic.
+        if let Some(flight) = flights
+            .get(key)
+            .filter(|flight| flight.has_changed().is_ok())
+        {
+            return Some(flight.clone());
+        }
+        let route = self.route(key.name.as_ref())?;
+        let permit = Arc::clone(&route.flights).try_acquire_owned().ok()?;
+        if route.is_broken() {
+            self.metrics.all_down.inc();
+        }
+        let (sender, flight) = watch::channel(None);
+        flights.insert(key.clone(), flight.clone());
+        let (this, key) = (Arc::clone(self), key.clone());
+        tokio::spawn(async move {
+            let reply = this.route(key.name.as_ref())?.ask(&key).await;
+            let entry = reply.map(|reply| this.cache.put(&key, reply));
+            this.flights().remove(&key);
+            drop(permit);
+            sender.send(entry).ok()
+        });
+        Some(flight)
+    }
+
+    /// Checks the upstreams, until it is dropped.
+    pub async fn monitor(self: Arc<Self>) {
+        join_all(self.upstreams().map(Upstream::monitor)).await;
+    }
+
+    pub fn status(&self) -> Vec<UpstreamStatus> {
+        let status = |upstream: &Upstream| UpstreamStatus {
+            domain: upstream.domain.to_string(),
+            address: upstream.transport.address.to_string(),
+            state: upstream.state(),
+        };
+        self.upstreams().map(status).collect()
+    }
+
+    /// Brings the gauges up to date.
+    pub fn export(&self) {
+        for (gauge, count) in self.metrics.entries.iter().zip(self.cache.counts()) {
+            gauge.set(count as i64);
+        }
+        self.metrics.in_flight.set(self.flights().len() as i64);
+        for upstream in self.upstreams() {
+            upstream
+                .metrics
+                .up
+                .set((upstream.state() == State::Up).into());
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! An upstream's reply: checked when it arrives, kept as its bytes, and decoded for each use.
+
+use std::time::{Duration, Instant};
+
+use hickory_server::proto::op::{Header, ResponseCode};
+use hickory_server::proto::rr::rdata::{CNAME, NULL};
+use hickory_server::proto::rr::{Name, RData, Record, RecordType};
+use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder, Restrict};
+
+use crate::wire;
+
+/// The sections of a reply, without the records that belong to one hop.
+#[derive(Debug)]
+pub struct Sections {
+    pub rcode: ResponseCode,
+    /// The AD bit.
+    pub authentic: bool,
+    pub answers: Vec<Record>,
+    pub authority: Vec<Record>,
+    pub additional: Vec<Record>,
+}
+
+impl Sections {
+    pub fn failure(rcode: ResponseCode) -> Self {
+        Self {
+            rcode,
+            authentic: false,
+            answers: Vec::new(),
+            authority: Vec::new(),
+            additional: Vec::new(),
+        }
+    }
+
+    pub(super) fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
+        let sections = [&mut self.answers, &mut self.authority, &mut self.additional];
+        sections.into_iter().flatten()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Success,
+    /// NXDOMAIN or NODATA.
+    Denial,
+    Failure,
+}
+
+#[derive(Debug)]
+pub struct Received {
+    bytes: Box<[u8]>,
+    at: Instant,
+    pub(super) rcode: ResponseCode,
+    pub(super) verdict: Verdict,
+    /// The least of its TTLs; zero if it must not be cached.
+    pub(super) ttl: u32,
+}
+
+impl Received {
+    /// Nothing if it is garbled.
+    pub(super) fn new(bytes: &[u8], qtype: RecordType, at: Instant) -> Option<Self> {
+        let mut sections = decode(bytes, qtype)?;
+        let verdict = verdict(&sections, qtype);
+        let has_soa = sections
+            .authority
+            .iter()
+            .any(|r| r.record_type() == RecordType::SOA);
+        // A denial without an SOA record, or a referral, says for how long it holds nowhere
+        // (RFC 2308, section 5).
+        let lasts = verdict == Verdict::Success || (verdict == Verdict::Denial && has_soa);
+        let least = sections.records_mut().map(|record| record.ttl).min();
+        Some(Self {
+            bytes: bytes.into(),
+            at,
+            rcode: sections.rcode,
+            verdict,
+            ttl: least.filter(|_| lasts).unwrap_or(0),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// In whole seconds.
+    pub(super) fn age(&self, now: Instant) -> u32 {
+        let seconds = now.saturating_duration_since(self.at).as_secs();
+        u32::try_from(seconds).unwrap_or(u32::MAX)
+    }
+
+    /// When its TTLs next count down.
+    pub(super) fn next_tick(&self, now: Instant) -> Instant {
+        self.at + Duration::from_secs(u64::from(self.age(now)) + 1)
+    }
+
+    pub(super) fn sections(&self, qtype: RecordType) -> Sections {
+        // They were decoded once before.
+        decode(&self.bytes, qtype).unwrap_or(Sections::failure(ResponseCode::ServFail))
+    }
+}
+
+fn verdict(sections: &Sections, qtype: RecordType) -> Verdict {
+    let answers = |record: &Record| qtype == RecordType::ANY || record.record_type() == qtype;
+    match sections.rcode {
+        ResponseCode::NoError if sections.answers.iter().any(answers) => Verdict::Success,
+        ResponseCode::NoError | ResponseCode::NXDomain => Verdict::Denial,
+        _ => Verdict::Failure,
+    }
+}
+
+fn decode(bytes: &[u8], qtype: RecordType) -> Option<Sections> {
+    let mut decoder = BinDecoder::new(bytes);
+    let Header { metadata, counts } = Header::read(&mut decoder).ok()?;
+    decoder
+        .read_slice(wire::question_end(bytes)? - wire::HEADER_LEN)
+        .ok()?;
+    let mut section = |count: u16| -> Option<Vec<Record>> {
+        let mut records = Vec::new();
+        for _ in 0..count {
+            let record = record(&mut decoder)?;
+            match record.record_type() {
+                // An extended code, such as BADVERS, is about our query and not the client's.
+                RecordType::OPT if record.ttl >> 24 != 0 => return None,
+                RecordType::OPT | RecordType::TSIG => {}
+                _ => records.push(record),
+            }
+        }
+        Some(records)
+    };
+    let mut sections = Sections {
+        rcode: metadata.response_code,
+        authentic: metadata.authentic_data,
+        answers: section(counts.answers)?,
+        authority: section(counts.authorities)?,
+        additional: section(counts.additionals)?,
+    };
+    // A TTL with its top bit set is zero (RFC 2181, section 8).
+    (sections.records_mut().filter(|r| r.ttl > i32::MAX as u32)).for_each(|r| r.ttl = 0);
+    if verdict(&sections, qtype) == Verdict::Denial {
+        for record in &mut sections.authority {
+            if let RData::SOA(soa) = &record.data {
+                record.ttl = record.ttl.min(soa.minimum);
+            }
+        }
+    }
+    Some(sections)
+}
+
+/// Owners and CNAME targets get lower case, so that they compress against each other and the
+/// question whoever spelled them.
+fn record(decoder: &mut BinDecoder<'_>) -> Option<Record> {
+    use RecordType::{A, AAAA, MX, NS, PTR, SOA, SRV};
+    let owner = Name::read(decoder).ok()?.to_lowercase();
+    let mut number = || Some(decoder.read_u16().ok()?.unverified());
+    let (code, class) = (RecordType::from(number()?), number()?);
+    let ttl = u32::from(number()?) << 16 | u32::from(number()?);
+    let length = number()?;
+    let end = decoder.index() + usize::from(length);
+    let data = match code {
+        RecordType::CNAME => RData::CNAME(CNAME(Name::read(decoder).ok()?.to_lowercase())),
+        A | AAAA | MX | NS | PTR | SOA | SRV => {
+            RData::read(decoder, code, Restrict::new(length)).ok()?
+        }
+        // Not left to hickory, which refuses what it does not like and would rewrite the rest.
+        _ => {
+            let mut rdata = NULL::new();
+            rdata.anything = opaque(decoder, code.into(), end)?;
+            RData::Unknown { code, rdata }
+        }
+    };
+    let mut record = Record::from_rdata(owner, ttl, data);
+    record.dns_class = class.into();
+    (decoder.index() == end).then_some(record)
+}
+
+/// Record data as it is, but with names spelled out in the types that a sender may have
+/// compressed (RFC 3597, section 4): their pointers would mean nothing in our message.
+fn opaque(decoder: &mut BinDecoder<'_>, code: u16, end: usize) -> Option<Vec<u8>> {
+    // Bytes, then strings, then names, then the rest.
+    let (fixed, strings, names) = match code {
+        // MD, MF, MB, MG, MR, NXT, DNAME
+        3 | 4 | 7..=9 | 30 | 39 => (0, 0, 1),
+        // MINFO, RP
+        14 | 17 => (0, 0, 2),
+        // AFSDB, RT, KX
+        18 | 21 | 36 => (2, 0, 1),
+        // SIG, PX and NAPTR
+        24 => (18, 0, 1),
+        26 => (2, 0, 2),
+        35 => (4, 3, 1),
+        _ => (0, 0, 0),
+    };
+    let start = decoder.index();
+    decoder.read_slice(fixed).ok()?;
+    for _ in 0..strings {
+        decoder.read_character_data().ok()?;
+    }
+    let mut data = decoder.slice_from(start).ok()?.to_vec();
+    for _ in 0..names {
+        for label in Name::read(decoder).ok()?.iter() {
+            data.push(label.len() as u8);
+            data.extend(label);
+        }
+        data.push(0);
+    }
+    let rest = decoder.read_slice(end.checked_sub(decoder.index())?).ok()?;
+    data.extend(rest.unverified());
+    u16::try_from(data.len()).is_ok().then_some(data)
+}

@@ -1,0 +1,175 @@
+//! Carries one query to an upstream and its reply back, over UDP, TCP or TLS.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use prometheus::IntCounter;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio_rustls::TlsConnector;
+
+use super::address::{Address, Protocol};
+use super::query::Query;
+use crate::wire;
+
+/// How long a datagram may go unanswered before it is sent again.
+const RESEND_AFTER: Duration = Duration::from_secs(1);
+const MAX_IDLE_CONNECTIONS: usize = 32;
+/// Less than servers and NAT commonly wait before they drop an idle connection.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+/// Connections that wait for a query, each with the time since when, oldest first.
+type Idle = VecDeque<(Instant, Box<dyn Stream>)>;
+
+pub(super) struct Transport {
+    pub address: Address,
+    tls: Option<TlsConnector>,
+    /// A connection carries one query at a time, as many servers answer in order and one slow name
+    /// would hold up the rest.
+    idle: Mutex<Idle>,
+    bad_replies: IntCounter,
+}
+
+impl Transport {
+    pub fn new(address: Address, tls: Option<TlsConnector>, bad_replies: IntCounter) -> Self {
+        Self {
+            address,
+            tls,
+            idle: Mutex::default(),
+            bad_replies,
+        }
+    }
+
+    /// The whole reply to `query`. The caller bounds the time.
+    pub async fn exchange(&self, query: &Query) -> io::Result<Vec<u8>> {
+        if self.address.protocol == Protocol::Udp
+            && let Some(reply) = self.over_udp(query).await?
+        {
+            return Ok(reply);
+        }
+        let reused = self.unexpired().pop_back();
+        // The upstream may have closed it meanwhile, which is no failure.
+        if let Some((_, stream)) = reused
+            && let Ok(reply) = self.over_stream(stream, query).await
+        {
+            return Ok(reply);
+        }
+        self.over_stream(self.connect().await?, query).await
+    }
+
+    pub fn bad_reply(&self, what: &str) -> io::Error {
+        self.bad_replies.inc();
+        io::Error::new(io::ErrorKind::InvalidData, format!("its reply {what}"))
+    }
+
+    /// Nothing if the reply does not fit. Each query has a socket of its own, on a port that the
+    /// system draws at random.
+    async fn over_udp(&self, query: &Query) -> io::Result<Option<Vec<u8>>> {
+        let any: IpAddr = match self.address.socket.ip() {
+            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let socket = UdpSocket::bind((any, 0)).await?;
+        socket.connect(self.address.socket).await?;
+        loop {
+            socket.send(&query.bytes).await?;
+            if let Ok(reply) =
+                tokio::time::timeout(RESEND_AFTER, self.receive(&socket, query)).await
+            {
+                return reply;
+            }
+        }
+    }
+
+    /// Waits past datagrams that answer something else: anyone can send those.
+    async fn receive(&self, socket: &UdpSocket, query: &Query) -> io::Result<Option<Vec<u8>>> {
+        const LIMIT: usize = wire::MAX_UDP_PAYLOAD as usize;
+        let mut buffer = vec![0; LIMIT + 1];
+        loop {
+            let length = socket.recv(&mut buffer).await?;
+            let message = &buffer[..length];
+            if query.is_answered_by(message) {
+                let whole = message.len() <= LIMIT && message[2] & wire::TC == 0;
+                return Ok(whole.then(|| message.to_vec()));
+            }
+            self.bad_replies.inc();
+        }
+    }
+
+    async fn connect(&self) -> io::Result<Box<dyn Stream>> {
+        let stream = TcpStream::connect(self.address.socket).await?;
+        stream.set_nodelay(true)?;
+        match (&self.address.protocol, &self.tls) {
+            (Protocol::Tls(name), Some(tls)) => {
+                Ok(Box::new(tls.connect(name.clone(), stream).await?))
+            }
+            (Protocol::Tls(_), None) => Err(io::Error::other("no certificate is trusted")),
+            _ => Ok(Box::new(stream)),
+        }
+    }
+
+    async fn over_stream(&self, mut stream: Box<dyn Stream>, query: &Query) -> io::Result<Vec<u8>> {
+        let length = (query.bytes.len() as u16).to_be_bytes();
+        stream
+            .write_all(&[&length, &query.bytes[..]].concat())
+            .await?;
+        stream.flush().await?;
+        let mut reply = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut reply).await?;
+        if !query.is_answered_by(&reply) {
+            return Err(self.bad_reply("is for another question"));
+        }
+        if reply[2] & wire::TC != 0 {
+            return Err(self.bad_reply("is truncated, even over TCP"));
+        }
+        let mut idle = self.unexpired();
+        if idle.len() == MAX_IDLE_CONNECTIONS {
+            idle.pop_front();
+        }
+        idle.push_back((Instant::now(), stream));
+        Ok(reply)
+    }
+
+    fn unexpired(&self) -> MutexGuard<'_, Idle> {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.retain(|(since, _)| since.elapsed() < IDLE_TIMEOUT);
+        idle
+    }
+
+    pub fn close_idle_connections(&self) {
+        drop(self.unexpired());
+    }
+}
+
+/// Trusts the certificates in `ca_file`, or else the system's.
+#[expect(deprecated, reason = "ring is the one provider in this program")]
+pub(super) fn tls_connector(ca_file: Option<&Path>) -> Result<TlsConnector, String> {
+    let unreadable = |cause| format!("--upstream-ca-file: {cause}");
+    let certificates = match ca_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .map_err(unreadable)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    if roots.add_parsable_certificates(certificates).0 == 0 {
+        let advice = "name a PEM file that has one with --upstream-ca-file";
+        return Err(format!(
+            "no certificate to verify tls:// upstreams with; {advice}"
+        ));
+    }
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = rustls::ClientConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions();
+    let config = builder.map_err(|error| error.to_string())?;
+    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+}

@@ -1,0 +1,205 @@
+//! One upstream: asking it, and finding out whether it is alive and whether it leads back here.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::RecordType;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use super::query::Query;
+use super::received::Received;
+use super::transport::{IDLE_TIMEOUT, Transport};
+use super::{Key, Target};
+use crate::metrics::{ForwardMetrics, UpstreamMetrics};
+use crate::model::{Name, NameRef};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const PROBE_PAUSE: Duration = Duration::from_millis(500);
+const LOOP_CHECK_PAUSE: Duration = Duration::from_secs(5);
+/// A check that fails proves nothing: this node may not have been forwarding yet.
+const LOOP_CHECK_ATTEMPTS: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Up,
+    /// It failed a query and then a probe. It is asked last.
+    Down,
+    /// It sends our questions back to us. It is not asked.
+    Loop,
+}
+
+pub(super) struct Upstream {
+    pub domain: Name,
+    pub transport: Transport,
+    pub metrics: UpstreamMetrics,
+    down: AtomicBool,
+    loops: AtomicBool,
+    /// The number in the name of the latest loop check, and whether we were asked for that name.
+    token: AtomicU64,
+    token_returned: AtomicBool,
+    check_health: Notify,
+    check_loop: Notify,
+}
+
+impl Upstream {
+    pub fn new(target: Target, tls: Option<TlsConnector>, metrics: &ForwardMetrics) -> Self {
+        let metrics = metrics.upstream(target.address.socket, &target.domain);
+        Self {
+            transport: Transport::new(target.address, tls, metrics.bad_replies.clone()),
+            domain: target.domain,
+            metrics,
+            down: AtomicBool::new(false),
+            loops: AtomicBool::new(false),
+            token: AtomicU64::new(rand::random()),
+            token_returned: AtomicBool::new(false),
+            check_health: Notify::new(),
+            check_loop: Notify::new(),
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match (self.loops.load(Relaxed), self.down.load(Relaxed)) {
+            (true, _) => State::Loop,
+            (_, true) => State::Down,
+            _ => State::Up,
+        }
+    }
+
+    /// Has it checked. A slow query alone says little: its name may be the slow part.
+    pub fn suspect(&self) {
+        self.check_health.notify_one();
+        self.check_loop.notify_one();
+    }
+
+    /// A client's question. The caller bounds the time.
+    pub async fn ask(&self, key: &Key) -> Option<Received> {
+        let started = Instant::now();
+        let reply = self.exchange(key).await.inspect_err(|error| {
+            tracing::debug!(upstream = %self.transport.address, name = %key.name, %error, "no reply");
+            self.suspect();
+        });
+        let reply = reply.ok()?;
+        self.metrics.replied(reply.rcode, started.elapsed());
+        Some(reply)
+    }
+
+    async fn exchange(&self, key: &Key) -> io::Result<Received> {
+        let attempt = async |edns| {
+            let bytes = self.transport.exchange(&Query::new(key, edns)).await?;
+            let reply = Received::new(&bytes, key.qtype, Instant::now());
+            reply.ok_or_else(|| self.transport.bad_reply("is garbled"))
+        };
+        let mut reply = attempt(true).await?;
+        // So says a server without EDNS (RFC 6891, section 7).
+        if reply.rcode == ResponseCode::FormErr {
+            reply = attempt(false).await?;
+        }
+        if self.down.load(Relaxed) && self.down.swap(false, Relaxed) {
+            tracing::info!(upstream = %self.transport.address, "the upstream answers again");
+        }
+        Ok(reply)
+    }
+
+    async fn probe(&self, name: Name, qtype: RecordType) -> io::Result<Received> {
+        let dnssec = Default::default();
+        timeout(
+            PROBE_TIMEOUT,
+            self.exchange(&Key {
+                name,
+                qtype,
+                dnssec,
+            }),
+        )
+        .await?
+    }
+
+    /// Runs until it is dropped.
+    pub async fn monitor(&self) {
+        let tidy = async {
+            loop {
+                sleep(IDLE_TIMEOUT / 2).await;
+                self.transport.close_idle_connections();
+            }
+        };
+        tokio::join!(self.watch_health(), self.watch_for_loop(), tidy);
+    }
+
+    /// Any reply will do, even a refusal.
+    async fn watch_health(&self) {
+        loop {
+            if !self.down.load(Relaxed) {
+                self.check_health.notified().await;
+            }
+            if let Err(error) = self.probe(NameRef::ROOT.to_name(), RecordType::NS).await {
+                self.metrics.failed_probes.inc();
+                if !self.down.swap(true, Relaxed) {
+                    let (upstream, error) = (&self.transport.address, error.to_string());
+                    tracing::warn!(%upstream, error, "the upstream is down; it is asked last");
+                }
+            }
+            sleep(PROBE_PAUSE).await;
+        }
+    }
+
+    async fn watch_for_loop(&self) {
+        loop {
+            for _ in 0..LOOP_CHECK_ATTEMPTS {
+                if let Some(loops) = self.leads_here().await {
+                    self.set_loops(loops);
+                    break;
+                }
+                sleep(PROBE_PAUSE).await;
+            }
+            sleep(LOOP_CHECK_PAUSE).await;
+            if !self.loops.load(Relaxed) {
+                self.check_loop.notified().await;
+            }
+        }
+    }
+
+    /// Asks for a name that nobody else knows, and sees whether we are asked for it.
+    async fn leads_here(&self) -> Option<bool> {
+        self.token.store(rand::random(), Relaxed);
+        self.token_returned.store(false, Relaxed);
+        let reply = self.probe(self.token_name()?, RecordType::HINFO).await;
+        let conclusive = |reply: Received| reply.rcode != ResponseCode::ServFail;
+        let returned = self.token_returned.load(Relaxed);
+        (returned || reply.is_ok_and(conclusive)).then_some(returned)
+    }
+
+    fn token_name(&self) -> Option<Name> {
+        let token = format!("{:016x}", self.token.load(Relaxed));
+        self.domain
+            .as_ref()
+            .child(&[token.as_bytes(), b"bcsdns-loop"])
+            .ok()
+    }
+
+    /// Whether `key` is our own loop check, come back.
+    pub fn recognises(&self, key: &Key) -> bool {
+        let own = key.qtype == RecordType::HINFO && self.token_name().as_ref() == Some(&key.name);
+        if own {
+            self.token_returned.store(true, Relaxed);
+        }
+        own
+    }
+
+    fn set_loops(&self, loops: bool) {
+        let upstream = &self.transport.address;
+        match (self.loops.swap(loops, Relaxed), loops) {
+            (false, true) => tracing::error!(
+                %upstream,
+                "the upstream forwards to this server, so it is disabled; give --upstream a real \
+                 resolver (with systemd-resolved: /run/systemd/resolve/resolv.conf)"
+            ),
+            (true, false) => tracing::info!(%upstream, "the upstream no longer leads here"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Series about upstreams and the cache of their replies. Hits and misses are counted with the
+//! queries, in `dns`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hickory_server::proto::op::ResponseCode;
+use prometheus::{HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry};
+
+use super::Registrar;
+use super::dns::{CACHE_TYPES, RCODES, rcode_index, server_label};
+use crate::model::Name;
+
+const PROXY_NAME: &str = "forward";
+
+pub struct ForwardMetrics {
+    duration: HistogramVec,
+    failed_probes: IntCounterVec,
+    bad_replies: IntCounterVec,
+    up: IntGaugeVec,
+    /// Successes, then denials.
+    pub entries: [IntGauge; 2],
+    pub prefetches: IntCounter,
+    pub all_down: IntCounter,
+    pub rejects: IntCounter,
+    pub in_flight: IntGauge,
+}
+
+impl ForwardMetrics {
+    /// All listeners share the cache, which is counted under `server`.
+    pub fn register(registry: &Registry, server: SocketAddr) -> prometheus::Result<Self> {
+        let new = Registrar(registry);
+        let single = |name, help| new.add(IntCounter::new(name, help)?);
+        let server = server_label(server);
+        let entries = new.gauge(
+            "coredns_cache_entries",
+            "Upstreams' replies held, stale ones too.",
+            &["server", "zones", "view", "type"],
+        )?;
+        let prefetches = new.counter(
+            "coredns_cache_prefetch_total",
+            "Replies fetched again before they expired.",
+            &["server", "zones", "view"],
+        )?;
+        Ok(Self {
+            duration: new.latency(
+                "coredns_proxy_request_duration_seconds",
+                "Time until an upstream replied.",
+                &["proxy_name", "to", "rcode"],
+            )?,
+            failed_probes: new.counter(
+                "coredns_proxy_healthcheck_failures_total",
+                "Health checks that an upstream failed.",
+                &["proxy_name", "to"],
+            )?,
+            bad_replies: new.counter(
+                "bcsdns_upstream_bad_replies_total",
+                "Messages from an upstream that were garbled or answered something else.",
+                &["to"],
+            )?,
+            up: new.gauge(
+                "bcsdns_upstream_up",
+                "0 if the upstream is down or leads back to this server.",
+                &["to", "domain"],
+            )?,
+            entries: CACHE_TYPES.map(|kind| entries.with_label_values(&[&server, ".", "", kind])),
+            prefetches: prefetches.with_label_values(&[&server, ".", ""]),
+            all_down: single(
+                "coredns_forward_healthcheck_broken_total",
+                "Questions forwarded while none of their upstreams was up.",
+            )?,
+            rejects: single(
+                "coredns_forward_max_concurrent_rejects_total",
+                "Questions not forwarded because too many were in flight.",
+            )?,
+            in_flight: new.add(IntGauge::new(
+                "bcsdns_forward_in_flight",
+                "Questions that wait for an upstream.",
+            )?)?,
+        })
+    }
+
+    pub fn upstream(&self, address: SocketAddr, domain: &Name) -> UpstreamMetrics {
+        let to = address.to_string();
+        self.duration
+            .with_label_values(&[PROXY_NAME, &to, RCODES[0].1]);
+        UpstreamMetrics {
+            duration: self.duration.clone(),
+            failed_probes: self.failed_probes.with_label_values(&[PROXY_NAME, &to]),
+            bad_replies: self.bad_replies.with_label_values(&[&to]),
+            up: self.up.with_label_values(&[&to, &domain.to_string()]),
+            to,
+        }
+    }
+}
+
+pub struct UpstreamMetrics {
+    to: String,
+    duration: HistogramVec,
+    pub failed_probes: IntCounter,
+    pub bad_replies: IntCounter,
+    pub up: IntGauge,
+}
+
+impl UpstreamMetrics {
+    pub fn replied(&self, rcode: ResponseCode, took: Duration) {
+        let labels = [PROXY_NAME, &self.to, RCODES[rcode_index(rcode)].1];
+        let histogram = self.duration.with_label_values(&labels);
+        histogram.observe(took.as_secs_f64());
+    }
+}

@@ -1,0 +1,82 @@
+//! One of the two suffixes that a cluster's services have, and the records at its top.
+
+use std::net::IpAddr;
+
+use hickory_server::proto::rr::RecordType;
+
+use super::Responder;
+use crate::model::{Endpoint, Name, NameError, Platform, ServiceKey, ZoneRecord};
+
+pub(super) struct ClusterZone {
+    /// Whose service is served here, where both have one of a name.
+    pub platform: Platform,
+    pub name: Name,
+    pub name_server: Name,
+    pub soa: ZoneRecord,
+}
+
+impl ClusterZone {
+    pub fn new(platform: Platform, name: Name, ttl: u32) -> Result<Self, NameError> {
+        let name_server = name.as_ref().child(&[b"ns", b"dns"])?;
+        let mailbox = name.as_ref().child(&[b"hostmaster"])?;
+        // The zone is never transferred, so only the last of these, the TTL of denials, matters.
+        let numbers = [1, 7200, 1800, 86400, ttl].map(u32::to_be_bytes);
+        let names = [name_server.as_ref().wire(), mailbox.as_ref().wire()];
+        let soa = ZoneRecord {
+            owner: name.clone(),
+            rtype: RecordType::SOA.into(),
+            rdata: [&names.concat(), numbers.as_flattened()].concat().into(),
+            ttl,
+        };
+        Ok(Self {
+            platform,
+            name,
+            name_server,
+            soa,
+        })
+    }
+
+    pub fn responder(&self) -> Responder {
+        match self.platform {
+            Platform::Bcs => Responder::Bcs,
+            Platform::Kubernetes => Responder::Kubernetes,
+        }
+    }
+
+    /// The version of the naming scheme: bcs-dns's, or that of the Kubernetes specification.
+    pub fn schema_version(&self) -> &'static str {
+        match self.platform {
+            Platform::Bcs => "1.0.0",
+            Platform::Kubernetes => "1.1.0",
+        }
+    }
+
+    /// The name of a service or of one of its endpoints; nothing if it would be too long.
+    pub fn full_name(&self, key: &ServiceKey, endpoint: Option<&Endpoint>) -> Option<Name> {
+        let host = endpoint.map(|endpoint| match &endpoint.hostname {
+            Some(hostname) => hostname.to_string(),
+            None => dash(endpoint.address),
+        });
+        let service = [key.name().as_bytes(), key.namespace().as_bytes(), b"svc"];
+        let host = host.as_ref().map(String::as_bytes).into_iter();
+        Name::from_labels(host.chain(service).chain(self.name.as_ref().labels())).ok()
+    }
+}
+
+/// A host name cannot start or end with a hyphen, so `fd00::` becomes `fd00--0`.
+fn dash(address: IpAddr) -> String {
+    let text = address.to_string().replace(['.', ':'], "-");
+    let zero = |needed| if needed { "0" } else { "" };
+    let (before, after) = (zero(text.starts_with('-')), zero(text.ends_with('-')));
+    format!("{before}{text}{after}")
+}
+
+/// Reads `192-0-2-1` and `2001-db8--1`.
+pub(super) fn undash(label: &[u8]) -> Option<IpAddr> {
+    if !label.iter().all(|&b| b.is_ascii_hexdigit() || b == b'-') {
+        return None;
+    }
+    let text = str::from_utf8(label).ok()?;
+    let with = |separator| text.replace('-', separator).parse().ok();
+    with(".").or_else(|| with(":"))
+}

@@ -1,0 +1,225 @@
+//! What a name in one of the cluster's zones stands for.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Lookup;
+use super::cluster_zone::undash;
+use super::route::ClusterName;
+use crate::model::{Cluster, Endpoint, Label, Name, Platform, Port, ServiceKeyRef};
+use crate::store::Service;
+
+/// A wildcard over more services than this is refused: their addresses fit in no message.
+const MAX_WILDCARD_SERVICES: usize = 4096;
+
+pub(super) type Services = SmallVec<[Arc<Service>; 1]>;
+
+pub(super) enum Node<'a> {
+    Absent,
+    /// A wildcard that matches too many services.
+    TooWide,
+    /// A name that has no records, only names below it.
+    Empty,
+    Apex,
+    Version,
+    Addresses(Vec<IpAddr>),
+    Alias(Name),
+    Services(Services),
+    Host(Services, Host<'a>),
+    Ports(Services, PortPattern<'a>),
+}
+
+/// The label in front of a service's name, which picks some of its endpoints.
+#[derive(Clone, Copy)]
+pub(super) struct Host<'a> {
+    label: &'a [u8],
+    address: Option<IpAddr>,
+}
+
+impl Host<'_> {
+    /// A Kubernetes endpoint has one name. A BCS endpoint answers to its address as well.
+    fn matches(&self, service: &Service, endpoint: &Endpoint) -> bool {
+        let hostname = endpoint.hostname.as_ref().map(Label::as_bytes);
+        let goes_by_address = hostname.is_none() || !service.is_kubernetes();
+        hostname == Some(self.label) || (goes_by_address && self.address == Some(endpoint.address))
+    }
+
+    pub fn addresses(&self, services: &[Arc<Service>]) -> impl Iterator<Item = IpAddr> {
+        services.iter().flat_map(move |service| {
+            let all = service.endpoints();
+            all.filter_map(move |each| self.matches(service, each).then_some(each.address))
+        })
+    }
+}
+
+/// Which ports a name stands for. Nothing stands for any.
+#[derive(Default)]
+pub(super) struct PortPattern<'a> {
+    name: Option<&'a [u8]>,
+    protocol: Option<&'a [u8]>,
+    host: Option<Host<'a>>,
+}
+
+impl<'a> PortPattern<'a> {
+    /// Reads `_port._proto`.
+    fn parse(name: Option<&'a [u8]>, protocol: &'a [u8], wildcards: bool) -> Option<Self> {
+        let part = |label: &'a [u8]| match label {
+            b"*" if wildcards => Some(None),
+            _ => label.strip_prefix(b"_").map(Some),
+        };
+        Some(Self {
+            name: name.map_or(Some(None), part)?,
+            protocol: part(protocol)?,
+            host: None,
+        })
+    }
+
+    pub fn of_host(host: Host<'a>) -> Self {
+        let host = Some(host);
+        Self {
+            host,
+            ..Self::default()
+        }
+    }
+
+    fn matches(&self, port: &Port) -> bool {
+        let name = port.name.as_ref().map(Label::as_bytes);
+        self.name.is_none_or(|wanted| name == Some(wanted))
+            && (self.protocol).is_none_or(|wanted| wanted == port.protocol.as_bytes())
+    }
+
+    /// The matching ports, each with the endpoint that has it, unless it is the service's own.
+    pub fn select<'s>(
+        &self,
+        service: &'s Service,
+    ) -> impl Iterator<Item = (&'s Port, Option<&'s Endpoint>)> {
+        let spec = service.virtual_spec().filter(|_| self.host.is_none());
+        let own = spec.into_iter().flat_map(|spec| &spec.ports);
+        let sets = service.endpoint_sets().take_while(move |_| spec.is_none());
+        let others = sets
+            .flat_map(|set| set.endpoints.iter().map(move |each| (set, each)))
+            .filter(move |(_, each)| self.host.is_none_or(|host| host.matches(service, each)))
+            .flat_map(|(set, each)| {
+                let ports = each.ports.iter().chain(&set.ports);
+                ports.map(move |port| (port, Some(each)))
+            });
+        let all = own.map(|port| (port, None)).chain(others);
+        all.filter(|(port, _)| self.matches(port))
+    }
+
+    fn matches_any(&self, services: &[Arc<Service>]) -> bool {
+        services.iter().any(|s| self.select(s).next().is_some())
+    }
+}
+
+fn present<'a>(exists: bool) -> Node<'a> {
+    if exists { Node::Empty } else { Node::Absent }
+}
+
+impl Lookup<'_, '_> {
+    pub(super) fn node<'q>(&self, name: &ClusterName<'q>) -> Node<'q> {
+        let options = &self.resolver.options;
+        let is_bcs = name.zone.platform == Platform::Bcs;
+        let wildcards = options.wildcards && is_bcs && !name.is_short;
+        let pods = options.pod_addresses && !is_bcs;
+        let (below, service, namespace) = match name.labels[..] {
+            [] => return Node::Apex,
+            [b"dns-version"] => return Node::Version,
+            [b"svc" | b"dns"] => return Node::Empty,
+            [b"ns", b"dns"] => return Node::Addresses(options.own_addresses.clone()),
+            [b"*", b"svc"] => return present(wildcards),
+            [namespace, b"svc"] => return present(self.has_namespace(name, namespace)),
+            [b"pod"] => return present(pods),
+            [namespace, b"pod"] => return present(pods && self.has_namespace(name, namespace)),
+            [pod, namespace, b"pod"] if pods => {
+                let address = undash(pod).filter(|_| self.has_namespace(name, namespace));
+                return address.map_or(Node::Absent, |address| Node::Addresses(vec![address]));
+            }
+            [ref below @ .., service, namespace, b"svc"] if below.len() <= 2 => {
+                (below, service, namespace)
+            }
+            _ => return Node::Absent,
+        };
+
+        let Some(services) = self.select(name, service, namespace, wildcards) else {
+            return Node::TooWide;
+        };
+        let Some(first) = services.first() else {
+            return Node::Absent;
+        };
+        match *below {
+            [label] => {
+                let address = undash(label);
+                let host = Host { label, address };
+                if host.addresses(&services).next().is_some() {
+                    return Node::Host(services, host);
+                }
+                let ports = PortPattern::parse(None, label, wildcards);
+                present(ports.is_some_and(|ports| ports.matches_any(&services)))
+            }
+            [port, protocol] => match PortPattern::parse(Some(port), protocol, wildcards) {
+                Some(ports) if ports.matches_any(&services) => Node::Ports(services, ports),
+                _ => Node::Absent,
+            },
+            _ => match first.external_name() {
+                Some(target) => Node::Alias(target.clone()),
+                None => Node::Services(services),
+            },
+        }
+    }
+
+    /// Manifests need not declare a namespace, so its services prove it too.
+    fn has_namespace(&self, name: &ClusterName<'_>, namespace: &[u8]) -> bool {
+        let cluster = &Cluster::Local;
+        let has_services = |platform| {
+            let mut services = self
+                .store
+                .services_in_namespace(cluster, platform, namespace);
+            services.any(|service| service.has_targets())
+        };
+        (!name.is_short && self.store.has_namespace(cluster, namespace))
+            || name.platforms().any(has_services)
+    }
+
+    /// The services that two labels stand for and that have a name; nothing if too many.
+    fn select(
+        &self,
+        asked: &ClusterName<'_>,
+        name: &[u8],
+        namespace: &[u8],
+        wildcards: bool,
+    ) -> Option<Services> {
+        fn bounded<'a>(all: impl Iterator<Item = &'a Arc<Service>>) -> Option<Services> {
+            let all: Services = all.take(MAX_WILDCARD_SERVICES + 1).cloned().collect();
+            (all.len() <= MAX_WILDCARD_SERVICES).then_some(all)
+        }
+        let (cluster, store) = (&Cluster::Local, self.store);
+        let defined = |platform| {
+            let key = ServiceKeyRef {
+                cluster,
+                platform,
+                namespace,
+                name,
+            };
+            store.service(key).filter(|service| service.is_defined())
+        };
+        let mut services = match (name, namespace) {
+            (b"*", b"*") if wildcards => bounded(store.bcs_services(cluster))?,
+            (b"*", _) if wildcards => {
+                bounded(store.services_in_namespace(cluster, Platform::Bcs, namespace))?
+            }
+            (_, b"*") if wildcards => bounded(store.bcs_services_named(cluster, name))?,
+            _ => Services::from_iter(asked.platforms().find_map(defined)),
+        };
+        services.retain(|service| service.has_targets() && !self.is_ignored(service));
+        Some(services)
+    }
+
+    fn is_ignored(&self, service: &Service) -> bool {
+        self.resolver.options.ignore_empty_services
+            && !service.allocated_addresses().is_empty()
+            && service.endpoints().next().is_none()
+    }
+}

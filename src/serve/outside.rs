@@ -1,0 +1,127 @@
+//! Gives the resolver what the forwarder has, and notes what it lacked.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use hickory_server::proto::op::ResponseCode;
+
+use super::Backend;
+use crate::forward::{Dnssec, Forwarder, Key, Outcome, Sections};
+use crate::metrics::CacheUse;
+use crate::resolve::{Answer, Origin, Outside, Question, Responder};
+
+/// All that makes two clients' replies to one question differ.
+#[derive(Clone, Copy)]
+pub struct Asker {
+    address: IpAddr,
+    dnssec: Dnssec,
+    /// It understands the AD bit (RFC 6840, section 5.8).
+    pub wants_authentic: bool,
+    pub may_forward: bool,
+}
+
+impl Asker {
+    pub fn new(backend: &Backend, address: IpAddr, dnssec: Dnssec, authentic: bool) -> Self {
+        let forwarder = backend.forwarder.as_ref();
+        Self {
+            address,
+            dnssec,
+            wants_authentic: authentic || dnssec.ok,
+            may_forward: forwarder.is_some_and(|forwarder| forwarder.admits(address)),
+        }
+    }
+
+    /// Equal for clients that get equal replies.
+    pub fn kind(self) -> u8 {
+        let Dnssec {
+            ok,
+            checking_disabled,
+        } = self.dnssec;
+        let bits = [
+            ok,
+            checking_disabled,
+            self.wants_authentic,
+            self.may_forward,
+        ];
+        bits.into_iter()
+            .fold(0, |kind, bit| kind << 1 | u8::from(bit))
+    }
+}
+
+/// The outside names of one answer.
+#[derive(Default)]
+pub struct Notes {
+    pub known: Vec<(Key, Outcome)>,
+    /// The answer was made as if these had failed.
+    pub missing: Vec<Key>,
+    /// When a TTL in the answer counts down.
+    pub valid_until: Option<Instant>,
+}
+
+impl Notes {
+    pub fn cache_use(&self) -> Option<CacheUse> {
+        self.known.iter().map(|(_, outcome)| outcome.cache).max()
+    }
+}
+
+pub struct Lookups<'a> {
+    pub forwarder: Option<&'a Arc<Forwarder>>,
+    pub asker: Asker,
+    pub now: Instant,
+    /// A cached reply that is larger counts as missing.
+    pub max_bytes: usize,
+    pub notes: RefCell<Notes>,
+}
+
+impl Lookups<'_> {
+    fn sections(&self, forwarder: &Arc<Forwarder>, key: Key) -> Option<Sections> {
+        let notes = &mut *self.notes.borrow_mut();
+        let qtype = key.qtype;
+        let index = match notes.known.iter().position(|(known, _)| *known == key) {
+            Some(index) => index,
+            None => {
+                let held = forwarder.cached(&key, self.now);
+                let Some(held) = held.filter(|held| held.len() <= self.max_bytes) else {
+                    if !notes.missing.contains(&key) {
+                        notes.missing.push(key);
+                    }
+                    return None;
+                };
+                notes.known.push((key, held));
+                notes.known.len() - 1
+            }
+        };
+        let (sections, until) = notes.known[index].1.sections(qtype, self.now);
+        notes.valid_until = Some(notes.valid_until.map_or(until, |other| other.min(until)));
+        Some(sections)
+    }
+}
+
+impl Outside for Lookups<'_> {
+    fn ask(&self, question: Question<'_>, origin: Origin) -> Option<Answer<'static>> {
+        let forwarder = self
+            .forwarder
+            .filter(|each| each.has_route(question.name))?;
+        // The names that our records point at are few, and no client chooses them.
+        if origin == Origin::Client && !self.asker.may_forward {
+            forwarder.note_refusal(self.asker.address);
+            return None;
+        }
+        let key = Key {
+            name: question.name.to_name(),
+            qtype: question.qtype,
+            dnssec: self.asker.dnssec,
+        };
+        let sections = self.sections(forwarder, key);
+        let sections = sections.unwrap_or(Sections::failure(ResponseCode::ServFail));
+        Some(Answer {
+            authentic: sections.authentic,
+            records: sections.answers,
+            authority: sections.authority,
+            additional: sections.additional,
+            ..Answer::failure(Responder::Upstream, sections.rcode)
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! Converts Kubernetes' own Services, EndpointSlices and Namespaces.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::SystemTime;
+
+use k8s_openapi::Resource;
+use k8s_openapi::api::{core, discovery};
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+
+use super::field::Field;
+use super::parts::{optional, ports, usable};
+use super::{Conversion, Kind};
+use crate::model::{
+    Claim, Endpoint, EndpointSet, Label, Object, Platform, ServiceSpec, Standing, Timestamp,
+};
+
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
+const TRIGGER_ANNOTATION: &str = "endpoints.kubernetes.io/last-change-trigger-time";
+
+pub const SERVICE: Kind =
+    kind::<core::v1::Service>(|value, intake| convert(value, intake, service));
+pub const ENDPOINT_SLICE: Kind = kind::<discovery::v1::EndpointSlice>(|value, intake| {
+    let mut conversion = convert(value, intake, slice)?;
+    conversion.triggered_at = headless_trigger(&value["metadata"]);
+    Some(conversion)
+});
+pub const NAMESPACE: Kind =
+    kind::<core::v1::Namespace>(|value, intake| convert(value, intake, namespace));
+
+const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -> Kind {
+    Kind {
+        platform: Platform::Kubernetes,
+        group: R::GROUP,
+        version: R::VERSION,
+        kind: R::KIND,
+        plural: R::URL_PATH_SEGMENT,
+        convert,
+    }
+}
+
+/// Which Kubernetes objects are taken in, and how.
+#[derive(Debug, Clone, Default)]
+pub struct Intake {
+    /// Empty for all.
+    pub namespaces: BTreeSet<Label>,
+    /// For Services and slices, which inherit their Service's labels.
+    pub labels: Selector,
+    /// Call an endpoint without a hostname by its pod's name.
+    pub pod_names: bool,
+}
+
+impl Intake {
+    fn takes_namespace(&self, name: &Label) -> bool {
+        self.namespaces.is_empty() || self.namespaces.contains(name)
+    }
+
+    /// The object's namespace and labels, if it passes the filters.
+    fn admit(&self, metadata: &Field<'_>) -> Result<Option<(Label, Labels)>, String> {
+        let namespace = metadata
+            .get("namespace")?
+            .parse()?
+            .unwrap_or(Label::DEFAULT);
+        let labels = metadata.get("labels")?.texts()?;
+        let taken = self.takes_namespace(&namespace) && self.labels.matches(&labels);
+        Ok(taken.then_some((namespace, labels)))
+    }
+}
+
+type Labels = BTreeMap<String, String>;
+/// Nothing for an object that is not to be served.
+type Reading = Result<Option<Object>, String>;
+
+fn convert(
+    value: &Value,
+    intake: &Intake,
+    read: fn(&Field<'_>, &Intake, &mut Vec<String>) -> Reading,
+) -> Option<Conversion> {
+    let mut flaws = Vec::new();
+    match read(&Field::root(value), intake, &mut flaws) {
+        Ok(object) => Some(Conversion::usable(object?, &flaws)),
+        Err(cause) => Some(Conversion::rejected(cause)),
+    }
+}
+
+fn required<T: std::str::FromStr<Err: std::fmt::Display>>(field: &Field<'_>) -> Result<T, String> {
+    field.parse()?.ok_or_else(|| format!("{field} is missing"))
+}
+
+fn claim(namespace: Label, name: Label) -> Claim {
+    Claim {
+        platform: Platform::Kubernetes,
+        namespace,
+        name,
+        standing: Standing::Own,
+    }
+}
+
+fn namespace(root: &Field<'_>, intake: &Intake, _: &mut Vec<String>) -> Reading {
+    let name = required(&root.get("metadata")?.get("name")?)?;
+    Ok(intake
+        .takes_namespace(&name)
+        .then_some(Object::Namespace(name)))
+}
+
+fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {
+    let (metadata, spec) = (root.get("metadata")?, root.get("spec")?);
+    let Some((namespace, _)) = intake.admit(&metadata)? else {
+        return Ok(None);
+    };
+    let external = spec
+        .get("type")?
+        .text()?
+        .eq_ignore_ascii_case("ExternalName");
+    let (addresses, external_name) = match external {
+        true => (Vec::new(), Some(required(&spec.get("externalName")?)?)),
+        false => (cluster_ips(&spec, flaws)?, None),
+    };
+    Ok(Some(Object::Service(ServiceSpec {
+        claim: claim(namespace, required(&metadata.get("name")?)?),
+        // Without cluster IPs, the ports that count are the slices'.
+        ports: match addresses.is_empty() {
+            true => [].into(),
+            false => ports(&spec.get("ports")?, &["port"], flaws),
+        },
+        addresses: addresses.into(),
+        aliases: [].into(),
+        external_name,
+    })))
+}
+
+/// None for a headless service.
+fn cluster_ips(spec: &Field<'_>, flaws: &mut Vec<String>) -> Result<Vec<IpAddr>, String> {
+    let read = |field: &Field<'_>| match field.text()?.eq_ignore_ascii_case("None") {
+        true => Ok(None),
+        false => required(field).map(Some),
+    };
+    let (list, single) = (spec.get("clusterIPs")?, spec.get("clusterIP")?);
+    if list.items()?.next().is_some() {
+        return usable(&list, flaws, |item, _| read(item));
+    }
+    if single.is_empty() {
+        let why = "and only an API server allocates one; write an address, or None";
+        return Err(format!("{single} is missing, {why}"));
+    }
+    read(&single).map(Vec::from_iter)
+}
+
+fn slice(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {
+    let metadata = root.get("metadata")?;
+    let Some((namespace, labels)) = intake.admit(&metadata)? else {
+        return Ok(None);
+    };
+    // Slices of no Service, and of domain names, are for other controllers.
+    let has_names = root
+        .get("addressType")?
+        .text()?
+        .eq_ignore_ascii_case("FQDN");
+    let Some(name) = labels.get(SERVICE_NAME_LABEL).filter(|_| !has_names) else {
+        return Ok(None);
+    };
+    let invalid = |cause| {
+        format!(
+            "the label {SERVICE_NAME_LABEL}: {}: {cause}",
+            super::quoted(name)
+        )
+    };
+    let endpoints = usable(&root.get("endpoints")?, flaws, |item, flaws| {
+        ready_endpoints(item, intake, flaws)
+    })?;
+    Ok(Some(Object::Endpoints(EndpointSet {
+        claim: claim(namespace, name.parse().map_err(invalid)?),
+        endpoints: endpoints.concat().into(),
+        ports: ports(&root.get("ports")?, &["port"], flaws),
+    })))
+}
+
+/// One for each of the item's addresses.
+fn ready_endpoints(
+    item: &Field<'_>,
+    intake: &Intake,
+    flaws: &mut Vec<String>,
+) -> Result<Option<Vec<Endpoint>>, String> {
+    // Unknown counts as ready. For `publishNotReadyAddresses`, the controller writes true here.
+    if item.get("conditions")?.get("ready")?.boolean()? == Some(false) {
+        return Ok(None);
+    }
+    let mut hostname = optional(item.get("hostname")?.parse(), flaws);
+    if intake.pod_names && hostname.is_none() {
+        // A pod's name may be longer than a label, or have dots. That is no flaw.
+        hostname = item.get("targetRef")?.get("name")?.parse().unwrap_or(None);
+    }
+    let addresses = usable(&item.get("addresses")?, flaws, |each, _| each.parse())?;
+    let endpoint = |address| Endpoint {
+        address,
+        hostname: hostname.clone(),
+        reverse: true,
+        ports: [].into(),
+    };
+    Ok(Some(addresses.into_iter().map(endpoint).collect()))
+}
+
+/// When a pod's change made the controller write this slice of a headless service. Other
+/// services' answers do not wait for their slices.
+fn headless_trigger(metadata: &Value) -> Option<Timestamp> {
+    metadata["labels"].get(HEADLESS_LABEL)?;
+    let text = metadata["annotations"][TRIGGER_ANNOTATION].as_str()?;
+    let time: k8s_openapi::jiff::Timestamp = text.parse().ok()?;
+    Some(SystemTime::from(time).into())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,182 @@
+//! An upstream that does what a test says, for the faults that no real server shows on demand.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use hickory_server::proto::op::{Message, MessageType, ResponseCode};
+use hickory_server::proto::rr::{RData, Record};
+
+use super::dns::{Transport, frame};
+use super::kube::own_address;
+
+const PORT: u16 = 20053;
+
+/// A query, which can be answered now or later, and any number of times.
+#[derive(Clone)]
+pub struct Asked {
+    pub query: Message,
+    pub transport: Transport,
+    pub from: SocketAddr,
+    send: Arc<dyn Fn(&[u8]) + Send + Sync>,
+}
+
+impl Asked {
+    pub fn name(&self) -> String {
+        self.query.queries[0].name().to_ascii()
+    }
+
+    pub fn reply(&self, rcode: ResponseCode) -> Message {
+        let mut reply = self.query.clone();
+        reply.metadata.message_type = MessageType::Response;
+        reply.metadata.authentic_data = false;
+        reply.metadata.response_code = rcode;
+        reply
+    }
+
+    /// With one A record.
+    pub fn address(&self, address: &str, ttl: u32) -> Message {
+        let (mut reply, name) = (
+            self.reply(ResponseCode::NoError),
+            self.query.queries[0].name(),
+        );
+        let data = RData::A(address.parse().unwrap());
+        reply
+            .answers
+            .push(Record::from_rdata(name.clone(), ttl, data));
+        reply
+    }
+
+    pub fn send(&self, reply: &Message) {
+        self.send_bytes(&reply.to_vec().unwrap());
+    }
+
+    pub fn send_bytes(&self, bytes: &[u8]) {
+        (self.send)(bytes);
+    }
+}
+
+type Script = Box<dyn Fn(&Asked) + Send>;
+
+struct State {
+    script: Script,
+    asked: Vec<Asked>,
+    connections: Vec<TcpStream>,
+}
+
+/// Its threads end with the test program.
+pub struct Upstream {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+fn take(state: &Mutex<State>, asked: Asked) {
+    let mut state = state.lock().unwrap();
+    state.asked.push(asked.clone());
+    (state.script)(&asked);
+}
+
+impl Upstream {
+    /// Where nothing listens until [`Self::start_at`].
+    pub fn vacant_address() -> SocketAddr {
+        (own_address(), PORT).into()
+    }
+
+    /// Until it has another script, every name has the address 198.51.100.1 for 300 s.
+    pub fn start() -> Self {
+        Self::start_at(Self::vacant_address())
+    }
+
+    pub fn start_at(address: SocketAddr) -> Self {
+        let state = Arc::new(Mutex::new(State {
+            script: Box::new(|asked| asked.send(&asked.address("198.51.100.1", 300))),
+            asked: Vec::new(),
+            connections: Vec::new(),
+        }));
+        let (socket, shared) = (Arc::new(UdpSocket::bind(address).unwrap()), state.clone());
+        thread::spawn(move || {
+            let mut buffer = [0; 512];
+            while let Ok((length, from)) = socket.recv_from(&mut buffer) {
+                let socket = Arc::clone(&socket);
+                let asked = Asked {
+                    query: Message::from_vec(&buffer[..length]).unwrap(),
+                    transport: Transport::Udp,
+                    from,
+                    send: Arc::new(move |reply| _ = socket.send_to(reply, from)),
+                };
+                take(&shared, asked);
+            }
+        });
+        let (listener, shared) = (TcpListener::bind(address).unwrap(), state.clone());
+        thread::spawn(move || {
+            while let Ok((stream, from)) = listener.accept() {
+                let (copy, shared) = (stream.try_clone().unwrap(), shared.clone());
+                shared.lock().unwrap().connections.push(copy);
+                thread::spawn(move || converse(&Arc::new(stream), from, &shared));
+            }
+        });
+        Self { address, state }
+    }
+
+    pub fn flag(&self) -> String {
+        self.address.to_string()
+    }
+
+    pub fn script(&self, script: impl Fn(&Asked) + Send + 'static) {
+        self.state.lock().unwrap().script = Box::new(script);
+    }
+
+    pub fn answer_with(&self, address: &'static str, ttl: u32) {
+        self.script(move |asked| asked.send(&asked.address(address, ttl)));
+    }
+
+    pub fn fail_with(&self, rcode: ResponseCode) {
+        self.script(move |asked| asked.send(&asked.reply(rcode)));
+    }
+
+    pub fn fall_silent(&self) {
+        self.script(|_| {});
+    }
+
+    /// The queries for names that end with `suffix`. One that was sent again counts once.
+    pub fn asked(&self, suffix: &str) -> Vec<Asked> {
+        let (mut all, suffix) = (
+            self.state.lock().unwrap().asked.clone(),
+            format!("{suffix}."),
+        );
+        let mut seen = std::collections::BTreeSet::new();
+        all.retain(|each| {
+            let name = each.name();
+            name.ends_with(&suffix) && seen.insert((name, each.from, each.query.metadata.id))
+        });
+        all
+    }
+
+    pub fn close_connections(&self) {
+        for stream in self.state.lock().unwrap().connections.drain(..) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+fn converse(
+    stream: &Arc<TcpStream>,
+    from: SocketAddr,
+    state: &Mutex<State>,
+) -> std::io::Result<()> {
+    loop {
+        let mut length = [0; 2];
+        (&**stream).read_exact(&mut length)?;
+        let mut query = vec![0; u16::from_be_bytes(length).into()];
+        (&**stream).read_exact(&mut query)?;
+        let stream = Arc::clone(stream);
+        let asked = Asked {
+            query: Message::from_vec(&query).unwrap(),
+            transport: Transport::Tcp,
+            from,
+            send: Arc::new(move |reply| _ = (&*stream).write_all(&frame(reply))),
+        };
+        take(state, asked);
+    }
+}
