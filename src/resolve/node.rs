@@ -131,7 +131,7 @@ impl Lookup<'_, '_> {
             [b"ns", b"dns"] => return Node::Addresses(options.own_addresses.clone()),
             [b"*", b"svc"] => return present(wildcards),
             [namespace, b"svc"] => return present(self.has_namespace(name, namespace)),
-            [b"pod"] => return present(pods),
+            [b"pod"] => return present(!is_bcs),
             [namespace, b"pod"] => return present(pods && self.has_namespace(name, namespace)),
             [pod, namespace, b"pod"] if pods => {
                 let address = undash(pod).filter(|_| self.has_namespace(name, namespace));

@@ -1,5 +1,7 @@
 //! The UDP front end against the handler, which is the reference.
 
+mod upstream;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
@@ -24,11 +26,11 @@ struct Paths {
 }
 
 impl Paths {
-    fn new(rig: Rig, cache_bytes: usize) -> Self {
+    fn new(rig: Rig, cache_bytes: usize, forwarder: Option<Arc<Forwarder>>) -> Self {
         let backend = Backend {
             store: Arc::clone(&rig.store),
             resolver: Arc::clone(&rig.resolver),
-            forwarder: None,
+            forwarder,
             query_log: None,
             metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
         };
@@ -37,6 +39,7 @@ impl Paths {
             handler: Handler::new(backend, CLIENT),
             fast: FastPath::new(cache_bytes),
             runtime: tokio::runtime::Builder::new_current_thread()
+                .enable_all()
                 .build()
                 .unwrap(),
         }
@@ -83,20 +86,26 @@ fn pick<'a>(random: &mut Rng, words: &'a str) -> &'a str {
 fn random_name(random: &mut Rng) -> String {
     let service = format!("{}.{}", pick(random, "a b c *"), pick(random, "x y *"));
     let long = "q".repeat(random.usize(1..64));
-    match random.u8(..14) {
-        0..=2 => format!("{service}.svc.c.bcs.com"),
+    let zone = pick(random, "c.bcs.com c.bcs.com cluster.local");
+    match random.u8(..16) {
+        0..=2 => format!("{service}.svc.{zone}"),
+        14 => format!(
+            "{}.pod.cluster.local",
+            pick(random, "x y 10-0-0-1.x 10-0-0-1.y")
+        ),
+        15 => format!("{}.example.org", pick(random, "www no many alias")),
         3 => service,
         4 => format!("{service}.svc"),
         5 => format!(
-            "{}.{service}.svc.c.bcs.com",
+            "{}.{service}.svc.{zone}",
             pick(random, "p0 p1 10-0-0-1 _tcp")
         ),
         6 => format!(
-            "{}.{service}.svc.c.bcs.com",
+            "{}.{service}.svc.{zone}",
             pick(random, "_h._tcp *.* _h._udp")
         ),
         7 => format!(
-            "{}.c.bcs.com",
+            "{}.{zone}",
             pick(random, "x.svc y.svc svc dns-version ns.dns z.dns")
         ),
         8 => format!("{}.0.0.10.in-addr.arpa", random.u8(..4)),
@@ -154,7 +163,7 @@ fn random_query(random: &mut Rng) -> Vec<u8> {
 
 fn random_change(random: &mut Rng) -> Command {
     let (name, namespace) = (pick(random, "a b c"), pick(random, "x y"));
-    let id = format!("o{}", random.u8(..10));
+    let id = format!("o{}", random.u8(..16));
     let named = |changes: Vec<Change>| {
         changes.into_iter().map(|change| match change {
             Change::Put(_, object) => put(&id, (*object).clone()),
@@ -162,7 +171,29 @@ fn random_change(random: &mut Rng) -> Command {
         })
     };
     let metadata = format!("metadata: {{name: {name}, namespace: {namespace}}}");
-    match random.u8(..20) {
+    match random.u8(..32) {
+        20..=24 => {
+            let specs = "clusterIP:None clusterIP:None clusterIP:10.0.0.1 clusterIP:10.0.0.2 \
+                externalName:a.x.svc.cluster.local externalName:www.example.org externalName:no.example.org";
+            let spec = pick(random, specs).replace(':', ": ");
+            let spec = spec.replace("externalName", "type: ExternalName, externalName");
+            let text = format!("{{apiVersion: v1, kind: Service, {metadata}, spec: {{{spec}}}}}");
+            write("api", named(file("k.yaml", &text)))
+        }
+        25..=29 => {
+            let text = format!(
+                "{{kind: EndpointSlice, ports: [{{name: h, port: 1}}], metadata: {{name: s, \
+                   namespace: {namespace}, labels: {{kubernetes.io/service-name: {name}}}}}, \
+                   endpoints: [{{addresses: [10.0.0.{}], hostname: {}}}]}}",
+                random.u8(..4),
+                pick(random, "p0 p1 null"),
+            );
+            write("api", named(file("k.yaml", &text)))
+        }
+        30 | 31 => {
+            let text = format!("{{kind: Namespace, metadata: {{name: {namespace}}}}}");
+            write("api", named(file("k.yaml", &text)))
+        }
         0..=7 => {
             let count = [0, 1, 2, 3, 3, 12, 29, 30, 74, 130][random.usize(..10)];
             let (port, first) = (random.u8(1..3), random.u8(..3));
@@ -210,7 +241,9 @@ fn random_change(random: &mut Rng) -> Command {
 fn read(records: &[Record]) -> Vec<String> {
     let mut lines = Vec::new();
     for set in records.chunk_by(|a, b| (&a.name, a.record_type()) == (&b.name, b.record_type())) {
-        let set: BTreeSet<_> = set.iter().map(|r| r.to_string().to_lowercase()).collect();
+        // An upstream's TTLs may count down between two replies.
+        let line = |r: &Record| format!("{} {} {}", r.name, r.ttl.min(1000), r.data).to_lowercase();
+        let set: BTreeSet<_> = set.iter().map(line).collect();
         lines.extend(set);
     }
     lines
@@ -259,7 +292,11 @@ fn the_front_end_and_the_handler_give_equivalent_replies_across_changes() {
         let mut random = Rng::with_seed(seed);
         // Every third seed has a cache so small that it evicts all the time.
         let cache_bytes = if seed % 3 == 2 { 16 << 10 } else { 4 << 20 };
-        let mut paths = Paths::new(Rig::unsynced(options()), cache_bytes);
+        let mut paths = Paths::new(
+            Rig::unsynced(options()),
+            cache_bytes,
+            (seed % 2 == 1).then(upstream::forwarder),
+        );
         let favourites: Vec<_> = (0..120).map(|_| random_query(&mut random)).collect();
         for step in 0..12_000 {
             if random.u8(..40) == 0 {
@@ -281,6 +318,7 @@ fn the_front_end_and_the_handler_give_equivalent_replies_across_changes() {
                     );
                     match (reply.metadata.truncation, reply.answers.is_empty()) {
                         (true, _) => "truncated".into(),
+                        (_, false) if !reply.metadata.authoritative => "relayed".into(),
                         (_, false) => "answered".into(),
                         _ => format!("{:?}", reply.metadata.response_code),
                     }
@@ -296,7 +334,8 @@ fn the_front_end_and_the_handler_give_equivalent_replies_across_changes() {
             *seen.entry(outcome).or_default() += 1;
         }
     }
-    let outcomes = "answered,truncated,NoError,NXDomain,ServFail,Refused,handed over,dropped";
+    let outcomes =
+        "answered,relayed,truncated,NoError,NXDomain,ServFail,Refused,handed over,dropped";
     for outcome in outcomes.split(',') {
         assert!(
             seen.get(outcome) > Some(&100),
@@ -311,7 +350,7 @@ fn with_addresses(count: u32) -> Paths {
     let addresses: Vec<_> = addresses.collect();
     let addresses: Vec<_> = addresses.iter().map(String::as_str).collect();
     rig.apply(write("api", [put("o", endpoints("x/a", &addresses))]));
-    Paths::new(rig, 1 << 20)
+    Paths::new(rig, 1 << 20, None)
 }
 
 #[test]

@@ -223,6 +223,8 @@ fn a_dead_watch_is_repaired_by_resync_and_without_one_is_noticed() {
     relays[1].silence_current_watches();
     cluster.apply(&endpoint("new", &["192.0.2.2"]));
     cluster.delete_endpoint("old");
+    let age = |server: &Server| server.metric("bcsdns_source_age_seconds", &["bcsendpoints"]);
+    wait_for(true, || age(&waiting) > 25.0);
 
     for server in [&resyncing, &waiting] {
         wait_for("NOERROR 192.0.2.2", || server.ask("new.shop"));
@@ -237,6 +239,7 @@ fn a_dead_watch_is_repaired_by_resync_and_without_one_is_noticed() {
         3.0
     );
     assert!(!waiting.logged("silent").is_empty());
+    wait_for(true, || age(&waiting) < 25.0);
 }
 
 #[test]
@@ -245,26 +248,19 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
     let (home, zones) = (Home::new(), repository("zones"));
     let server = home.start(&["--zones", zones.to_str().unwrap()]).ready();
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let mut lines = readme
-        .lines()
-        .skip_while(|line| !line.starts_with("$ dig "));
-    let line = lines
-        .next()
-        .unwrap()
-        .replace("1053", &server.dns[0].port().to_string());
-    let output = command("dig")
-        .arg("-r")
-        .args(line.split(' ').skip(2))
-        .output();
-    let output = String::from_utf8(output.unwrap().stdout).unwrap();
-    let mut output: Vec<_> = output.lines().collect();
-    output.sort_unstable();
-    assert_eq!(
-        output,
-        lines
-            .take_while(|l| !l.starts_with(['$', '`']))
-            .collect::<Vec<_>>()
-    );
+    for example in readme.split("\n$ dig ").skip(1) {
+        let example = example.replace("1053", &server.dns[0].port().to_string());
+        let mut lines = example.lines();
+        let arguments = lines.next().unwrap().split(' ');
+        let output = command("dig").arg("-r").args(arguments).output();
+        let output = String::from_utf8(output.unwrap().stdout).unwrap();
+        let mut output: Vec<_> = output.lines().collect();
+        output.sort_unstable();
+        assert_eq!(
+            output,
+            Vec::from_iter(lines.take_while(|l| !l.starts_with('`')))
+        );
+    }
 
     let scrape = format!("static_configs: [{{targets: ['{}']}}]", server.http);
     let scrape = format!("scrape_configs: [{{job_name: dns, scrape_interval: 1s, {scrape}}}]");
@@ -282,6 +278,6 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
         let mut promtool = command("promtool");
         promtool.args(["query", "instant", &format!("http://{address}"), query]);
         let output = String::from_utf8(promtool.output().unwrap().stdout).unwrap();
-        output.contains("=> 1 @").then_some(()).ok_or(output)
+        output.contains("=> 2 @").then_some(()).ok_or(output)
     });
 }

@@ -158,7 +158,7 @@ fn pod_names_and_services_without_endpoints_can_be_denied() {
     check(
         &mixed(options),
         "10-0-0-1.bare.pod.K A   => NXDOMAIN soa K. 5
-         pod.K A                 => NXDOMAIN soa K. 5
+         bare.pod.K A            => NXDOMAIN soa K. 5
          lonely.prod.svc.K A     => NXDOMAIN soa K. 5
          web.shop.svc.K A        => NOERROR 10.96.0.1
          alias.prod.svc.K CNAME  => NOERROR vip.shop.svc.K.",

@@ -172,10 +172,10 @@ impl World {
                 _ => format!("fd00:244::{n:x}"),
             };
             let mut endpoint = json!({"addresses": [address]});
-            if n % 3 == 0 {
+            if n.is_multiple_of(3) {
                 endpoint["hostname"] = json!(format!("h{}", n % 4));
             }
-            if n % 2 == 0 {
+            if n.is_multiple_of(2) {
                 endpoint["targetRef"] = json!({"kind": "Pod", "name": format!("pod-{n}")});
             }
             endpoint["conditions"] = json!({"ready": ([None, Some(true), Some(true), Some(false)][self.random.usize(..4)])});

@@ -22,8 +22,8 @@ const TYPES: [&str; 6] = ["A", "AAAA", "SRV", "PTR", "CNAME", "TXT"];
 const SETTINGS: [(&str, &str); 2] = [
     ("--pods insecure", "pods insecure"),
     (
-        "--pods disabled --endpoint-pod-names --ignore-empty-service --namespaces shop,idle --labels tier!=hidden",
-        "pods disabled\nendpoint_pod_names\nignore empty_service\nnamespaces shop idle\nlabels tier!=hidden",
+        "--pods disabled --endpoint-pod-names --ignore-empty-service --namespaces shop,idle --labels tier=shown",
+        "pods disabled\nendpoint_pod_names\nignore empty_service\nnamespaces shop idle\nlabels tier=shown",
     ),
 ];
 
@@ -83,7 +83,10 @@ fn every_answer_is_that_of_coredns_or_differs_in_a_way_that_the_manual_lists() {
     for round in 0..2 {
         let (doomed, created) = world.change();
         if round > 0 {
-            cluster.kubectl(&["delete", "--wait=false", "-f", "-"], &doomed);
+            cluster.kubectl(
+                &["delete", "--wait=false", "--ignore-not-found", "-f", "-"],
+                &doomed,
+            );
         }
         cluster.kubectl(&["create", "--validate=false", "-f", "-"], &created);
         for (ours, theirs, _) in &pairs {
@@ -111,20 +114,8 @@ fn every_answer_is_that_of_coredns_or_differs_in_a_way_that_the_manual_lists() {
                 })
             };
             // Until both have caught up.
-            let verdicts = eventually(|| {
-                let all: Vec<_> = questions.clone().map(compare).collect();
-                if std::env::var("DUMP").is_ok() {
-                    std::thread::sleep(std::time::Duration::from_secs(2));
-                    let all: Vec<_> = questions.clone().map(compare).collect();
-                    for e in &all {
-                        if let Err(e) = e {
-                            println!("{}", e.replace('\n', " "));
-                        }
-                    }
-                    return Ok(all.into_iter().flatten().collect());
-                }
-                all.into_iter().collect::<Result<Vec<_>, _>>()
-            });
+            let verdicts: Vec<_> =
+                eventually(|| questions.clone().map(compare).collect::<Result<_, _>>());
             verdicts
                 .into_iter()
                 .for_each(|each| *tally.entry(each).or_default() += 1);

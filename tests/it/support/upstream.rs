@@ -19,7 +19,7 @@ pub struct Asked {
     pub query: Message,
     pub transport: Transport,
     pub from: SocketAddr,
-    send: Arc<dyn Fn(&[u8]) + Send + Sync>,
+    send: Sender,
 }
 
 impl Asked {
@@ -57,6 +57,7 @@ impl Asked {
     }
 }
 
+type Sender = Arc<dyn Fn(&[u8]) + Send + Sync>;
 type Script = Box<dyn Fn(&Asked) + Send>;
 
 struct State {

@@ -194,6 +194,20 @@ async fn a_resync_that_finds_nothing_new_writes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_relist_keeps_no_second_copy_of_what_has_not_changed_even_between_its_pages() {
+    let (mut server, events) = Server::synced(Duration::from_secs(3600)).await;
+    let records = server.memory.records();
+    let held = |id| records.get(&server.report.source, &ObjectId::new(id));
+    let (a, b) = (held("n/a").unwrap(), held("n/b").unwrap());
+    events.send("ERROR", &json!({"code": 410}));
+    let first = server.expect("limit=500").await;
+    let before = [a, b].map(Arc::strong_count);
+    first.page(20, &[("a", 1), ("b", 12)], "more");
+    let _second = server.expect("continue=more").await;
+    assert_eq!([a, b].map(Arc::strong_count), [before[0] + 1, before[1]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_list_that_fails_or_hangs_half_way_deletes_nothing() {
     let (mut server, events) = Server::synced(Duration::from_secs(3600)).await;
     events.send("ERROR", &json!({"code": 410}));
