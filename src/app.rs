@@ -48,7 +48,7 @@ impl App {
             api::read_token(file)?;
         }
         let dns_metrics = Arc::new(DnsMetrics::register(&registry)?);
-        let forwarder = forwarder(config, &sockets, &registry)?;
+        let forwarder = forwarder(config, &resolver, &sockets, &registry)?;
         let query_log = config.query_log.as_deref().map(|path| {
             let opened = QueryLog::open(path, dns_metrics.unlogged.clone());
             opened.map_err(|cause| format!("cannot open the query log {path:?}: {cause}"))
@@ -160,6 +160,7 @@ fn max_connections() -> usize {
 /// Nothing without an upstream.
 fn forwarder(
     config: &Config,
+    resolver: &Resolver,
     sockets: &[Sockets],
     registry: &Registry,
 ) -> Result<Option<Arc<Forwarder>>, StartError> {
@@ -167,6 +168,12 @@ fn forwarder(
     let (Some(options), Some(first)) = (options, sockets.first()) else {
         return Ok(None);
     };
+    let mut domains = options.targets.iter().map(|each| &each.domain);
+    if let Some(own) = domains.find(|domain| resolver.owns(domain.as_ref())) {
+        return Err(
+            format!("--upstream: {own} is the cluster's own, and is never forwarded").into(),
+        );
+    }
     let metrics = ForwardMetrics::register(registry, first.address)?;
     Ok(Some(Forwarder::new(options, metrics)?))
 }

@@ -1,7 +1,11 @@
 //! What the unit tests of several modules share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use crate::forward::{self, CacheOptions, Forwarder};
+use crate::metrics::ForwardMetrics;
 use crate::model::{
     Batch, Change, Claim, Command, Endpoint, EndpointSet, Object, ObjectId, Platform, Records,
     SourceId, Standing, Timestamp,
@@ -75,6 +79,26 @@ pub fn options() -> Options {
         wildcards: true,
         own_addresses: vec![[127, 0, 0, 1].into()],
     }
+}
+
+/// For every name and for clients on 127.0.0.1, with no cap on TTLs.
+pub fn forwarder(upstreams: &[SocketAddr]) -> Arc<Forwarder> {
+    let text = Vec::from_iter(upstreams.iter().map(ToString::to_string)).join(",");
+    let options = forward::Options {
+        targets: forward::parse_targets(&text, |_| Ok(String::new())).unwrap(),
+        ca_file: None,
+        clients: vec!["127.0.0.1/32".parse().unwrap()],
+        max_concurrent: 100,
+        max_sockets: 1000,
+        cache: CacheOptions {
+            bytes: 64 << 20,
+            max_ttl: u32::MAX,
+            max_denial_ttl: u32::MAX,
+            serve_stale: Duration::from_secs(3600),
+        },
+    };
+    let metrics = ForwardMetrics::register(&prometheus::Registry::new(), upstreams[0]);
+    Forwarder::new(options, metrics.unwrap()).unwrap()
 }
 
 /// A store without a log, which expects the sources `api` and `zones`.

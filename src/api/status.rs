@@ -130,6 +130,8 @@ impl Status {
         metrics.applied_index.set(self.applied as i64);
         metrics.raft_stopped.set(self.group.error.is_some().into());
         let group = &self.group;
+        metrics.log_bytes.set(group.log_bytes as i64);
+        metrics.snapshot_bytes.set(group.snapshot_bytes as i64);
         metrics.term.set(group.term as i64);
         metrics.has_leader.set(group.leader.is_some().into());
         for (role, name) in Role::ALL {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -79,7 +79,7 @@ enum LogFormat {
 
 /// Runs the `bcsdns` program.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let result = match parse().command {
         Command::Serve {
             config,
             log_level,
@@ -100,6 +100,22 @@ pub fn main() -> ExitCode {
     // If standard error is closed, the exit code is all there is to say.
     let _ = writeln!(io::stderr(), "error: {error}");
     ExitCode::FAILURE
+}
+
+/// An empty variable counts as unset, as templates often leave one so.
+fn parse() -> Cli {
+    fn without_empty_variables(command: clap::Command) -> clap::Command {
+        let command =
+            command.mut_args(
+                |argument| match argument.get_env().and_then(std::env::var_os) {
+                    Some(value) if value.is_empty() => argument.env(None),
+                    _ => argument,
+                },
+            );
+        command.mut_subcommands(without_empty_variables)
+    }
+    let matches = without_empty_variables(Cli::command()).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn print_crds() -> Result<(), StartError> {

@@ -32,11 +32,21 @@ pub(super) struct Entry {
     /// No record is served with a longer TTL.
     max_ttl: u32,
     prefetched: AtomicBool,
+    stood_in: AtomicBool,
 }
 
 impl Entry {
     fn ttl(&self) -> u32 {
         self.reply.ttl.min(self.max_ttl)
+    }
+
+    /// Notes that it was served stale, because its upstreams failed.
+    pub fn stand_in(&self) {
+        self.stood_in.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_stood_in(&self) -> bool {
+        self.stood_in.load(Ordering::Relaxed)
     }
 
     /// True once, for a question in the last tenth of its life.
@@ -156,6 +166,7 @@ impl Cache {
             reply,
             max_ttl,
             prefetched: AtomicBool::new(false),
+            stood_in: AtomicBool::new(false),
         });
         if let Some((own, other)) = shelves {
             match entry.ttl() {

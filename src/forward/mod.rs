@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::RecordType;
 use ipnet::IpNet;
 use serde::Serialize;
 use tokio::sync::watch;
@@ -39,8 +40,8 @@ use upstream::{State, Upstream};
 /// How long a client waits, before a stale answer or SERVFAIL: just under the 2 s at which stub
 /// resolvers may give up (RFC 8767, section 5).
 const PATIENCE: Duration = Duration::from_millis(1800);
-/// The same when every upstream is down and a stale answer is at hand.
-const PATIENCE_WHEN_DOWN: Duration = Duration::from_millis(200);
+/// The same when some answer is at hand, and the upstreams are expected to fail.
+const SHORT_PATIENCE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -66,6 +67,8 @@ pub struct Forwarder {
     has_refused_a_client: AtomicBool,
     cache: Cache,
     flights: Mutex<HashMap<Key, Flight>>,
+    /// For all domains together.
+    max_flights: usize,
     max_waiting: usize,
     metrics: ForwardMetrics,
 }
@@ -80,7 +83,7 @@ pub struct UpstreamStatus {
 impl Forwarder {
     pub fn new(options: Options, metrics: ForwardMetrics) -> Result<Arc<Self>, String> {
         let uses_tls = |each: &Target| matches!(each.address.protocol, Protocol::Tls(_));
-        let tls = options.targets.iter().any(uses_tls);
+        let tls = options.targets.iter().any(uses_tls) || options.ca_file.is_some();
         let tls = tls
             .then(|| transport::tls_connector(options.ca_file.as_deref()))
             .transpose()?;
@@ -88,8 +91,9 @@ impl Forwarder {
         let mut domains: Vec<_> = options.targets.iter().map(|each| &each.domain).collect();
         domains.sort_by_key(|&domain| (std::cmp::Reverse(domain.as_ref().wire().len()), domain));
         domains.dedup();
-        let affordable = options.max_sockets / route::MAX_PARALLEL / domains.len().max(1);
-        let max_concurrent = options.max_concurrent.min(affordable).max(1);
+        // No one domain may take all, where there are several.
+        let affordable = (options.max_sockets / route::MAX_PARALLEL).max(2);
+        let max_concurrent = (options.max_concurrent).min(affordable / domains.len().clamp(1, 2));
         if max_concurrent < options.max_concurrent {
             tracing::warn!(
                 max_concurrent,
@@ -118,6 +122,7 @@ impl Forwarder {
             has_refused_a_client: AtomicBool::new(false),
             cache: Cache::new(options.cache),
             flights: Mutex::default(),
+            max_flights: affordable,
             metrics,
         }))
     }
@@ -133,12 +138,19 @@ impl Forwarder {
     }
 
     /// Says once why outside names are refused, as a cluster may have pods on public addresses.
-    pub fn note_refusal(&self, client: IpAddr) {
+    pub fn note_refusal(&self, client: IpAddr, name: NameRef<'_>, qtype: RecordType) {
+        if self.is_loop_check(name, qtype) {
+            return;
+        }
         let flag = &self.has_refused_a_client;
         if !flag.load(Ordering::Relaxed) && !flag.swap(true, Ordering::Relaxed) {
             let client = client.to_canonical();
             tracing::warn!(%client, "refusing outside names to clients that --allow-forwarding lacks");
         }
+    }
+
+    fn is_loop_check(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
+        self.upstreams().any(|each| each.recognises(name, qtype))
     }
 
     pub fn has_route(&self, name: NameRef<'_>) -> bool {
@@ -172,14 +184,15 @@ impl Forwarder {
         Some(held)
     }
 
-    /// Asks an upstream, together with whoever else wants the same.
-    pub async fn fetch(self: &Arc<Self>, key: &Key) -> Outcome {
+    /// Asks an upstream, together with whoever else wants the same. `is_optional` if the client
+    /// can be answered without it.
+    pub async fn fetch(self: &Arc<Self>, key: &Key, is_optional: bool) -> Outcome {
         let miss = |entry| Outcome {
             entry,
             cache: CacheUse::Miss,
         };
         let route = self.route(key.name.as_ref());
-        let Some(route) = route.filter(|_| !self.upstreams().any(|each| each.recognises(key)))
+        let Some(route) = route.filter(|_| !self.is_loop_check(key.name.as_ref(), key.qtype))
         else {
             return miss(Err(ResponseCode::Refused));
         };
@@ -201,14 +214,20 @@ impl Forwarder {
             self.metrics.rejects.inc();
             return stale.unwrap_or(miss(Err(ResponseCode::Refused)));
         };
-        let patience = match stale.is_some() && route.is_broken() {
-            true => PATIENCE_WHEN_DOWN,
+        // A stale answer's first client waits for all, as RFC 8767's recheck timer has it.
+        let held = stale.as_ref().and_then(|stale| stale.entry.as_ref().ok());
+        let hopeless = route.is_broken() && (held.is_some() || is_optional);
+        let patience = match hopeless || held.is_some_and(|entry| entry.has_stood_in()) {
+            true => SHORT_PATIENCE,
             false => PATIENCE,
         };
         let reply = tokio::time::timeout(patience, flight.wait_for(Option::is_some)).await;
         match reply.ok().and_then(|reply| reply.ok()?.clone()) {
             Some(entry) if entry.reply.verdict != Verdict::Failure => miss(Ok(entry)),
-            failure => stale.unwrap_or(miss(failure.ok_or(ResponseCode::ServFail))),
+            failure => {
+                held.inspect(|entry| entry.stand_in());
+                stale.unwrap_or(miss(failure.ok_or(ResponseCode::ServFail)))
+            }
         }
     }
 
@@ -229,7 +248,8 @@ impl Forwarder {
         {
             return Some(flight.clone());
         }
-        let route = self.route(key.name.as_ref())?;
+        let route = self.route(key.name.as_ref());
+        let route = route.filter(|_| flights.len() < self.max_flights)?;
         let permit = Arc::clone(&route.flights).try_acquire_owned().ok()?;
         if route.is_broken() {
             self.metrics.all_down.inc();
@@ -275,3 +295,6 @@ impl Forwarder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

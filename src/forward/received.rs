@@ -31,6 +31,19 @@ impl Sections {
         }
     }
 
+    fn has_authority(&self, rtype: RecordType) -> bool {
+        self.authority
+            .iter()
+            .any(|each| each.record_type() == rtype)
+    }
+
+    /// The server does not recurse for us, and says only whom else to ask (RFC 2308, section 2.2).
+    fn is_referral(&self) -> bool {
+        self.answers.is_empty()
+            && self.has_authority(RecordType::NS)
+            && !self.has_authority(RecordType::SOA)
+    }
+
     pub(super) fn records_mut(&mut self) -> impl Iterator<Item = &mut Record> {
         let sections = [&mut self.answers, &mut self.authority, &mut self.additional];
         sections.into_iter().flatten()
@@ -42,6 +55,7 @@ pub(super) enum Verdict {
     Success,
     /// NXDOMAIN or NODATA.
     Denial,
+    /// An error or a referral.
     Failure,
 }
 
@@ -60,12 +74,8 @@ impl Received {
     pub(super) fn new(bytes: &[u8], qtype: RecordType, at: Instant) -> Option<Self> {
         let mut sections = decode(bytes, qtype)?;
         let verdict = verdict(&sections, qtype);
-        let has_soa = sections
-            .authority
-            .iter()
-            .any(|r| r.record_type() == RecordType::SOA);
-        // A denial without an SOA record, or a referral, says for how long it holds nowhere
-        // (RFC 2308, section 5).
+        // A denial without an SOA record does not say for how long it holds (RFC 2308, section 5).
+        let has_soa = sections.has_authority(RecordType::SOA);
         let lasts = verdict == Verdict::Success || (verdict == Verdict::Denial && has_soa);
         let least = sections.records_mut().map(|record| record.ttl).min();
         Some(Self {
@@ -102,6 +112,7 @@ fn verdict(sections: &Sections, qtype: RecordType) -> Verdict {
     let answers = |record: &Record| qtype == RecordType::ANY || record.record_type() == qtype;
     match sections.rcode {
         ResponseCode::NoError if sections.answers.iter().any(answers) => Verdict::Success,
+        ResponseCode::NoError if sections.is_referral() => Verdict::Failure,
         ResponseCode::NoError | ResponseCode::NXDomain => Verdict::Denial,
         _ => Verdict::Failure,
     }

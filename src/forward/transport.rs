@@ -20,6 +20,8 @@ use crate::wire;
 
 /// How long a datagram may go unanswered before it is sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(1);
+/// How long a reused connection may be silent before a new one is tried instead.
+const REDIAL_AFTER: Duration = Duration::from_millis(600);
 const MAX_IDLE_CONNECTIONS: usize = 32;
 /// Less than servers and NAT commonly wait before they drop an idle connection.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,17 +53,27 @@ impl Transport {
 
     /// The whole reply to `query`. The caller bounds the time.
     pub async fn exchange(&self, query: &Query) -> io::Result<Vec<u8>> {
-        if self.address.protocol == Protocol::Udp
-            && let Some(reply) = self.over_udp(query).await?
-        {
+        if self.address.protocol != Protocol::Udp {
+            return self.over_any_stream(query).await;
+        }
+        if let Some(reply) = self.over_udp(query).await? {
             return Ok(reply);
         }
+        let explain =
+            |error| io::Error::other(format!("its reply needs TCP, which fails: {error}"));
+        self.over_any_stream(query).await.map_err(explain)
+    }
+
+    async fn over_any_stream(&self, query: &Query) -> io::Result<Vec<u8>> {
         let reused = self.unexpired().pop_back();
-        // The upstream may have closed it meanwhile, which is no failure.
-        if let Some((_, stream)) = reused
-            && let Ok(reply) = self.over_stream(stream, query).await
-        {
-            return Ok(reply);
+        if let Some((_, stream)) = reused {
+            match tokio::time::timeout(REDIAL_AFTER, self.over_stream(stream, query)).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                // The upstream may have closed it meanwhile, which is no failure.
+                Ok(Err(_)) => {}
+                // A NAT or balancer that has forgotten this one has forgotten them all.
+                Err(_) => self.unexpired().clear(),
+            }
         }
         self.over_stream(self.connect().await?, query).await
     }

@@ -181,9 +181,12 @@ impl Upstream {
             .ok()
     }
 
-    /// Whether `key` is our own loop check, come back.
-    pub fn recognises(&self, key: &Key) -> bool {
-        let own = key.qtype == RecordType::HINFO && self.token_name().as_ref() == Some(&key.name);
+    /// Whether this question is our own loop check, come back.
+    pub fn recognises(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
+        let own = qtype == RecordType::HINFO
+            && self
+                .token_name()
+                .is_some_and(|token| token.as_ref() == name);
         if own {
             self.token_returned.store(true, Relaxed);
         }

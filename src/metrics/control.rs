@@ -24,6 +24,8 @@ pub struct ControlMetrics {
     pub source_objects: IntGaugeVec,
     pub source_age: GaugeVec,
     pub applied_index: IntGauge,
+    pub log_bytes: IntGauge,
+    pub snapshot_bytes: IntGauge,
     pub raft_stopped: IntGauge,
     pub ready: IntGauge,
     pub role: IntGaugeVec,
@@ -35,7 +37,7 @@ pub struct ControlMetrics {
 
 impl ControlMetrics {
     pub fn register(registry: &prometheus::Registry) -> prometheus::Result<Self> {
-        let new = Registrar(registry);
+        let new = Registrar::Now(registry);
         let single = |name, help| new.add(IntGauge::new(name, help)?);
         let source = &["source"];
         let build = new.gauge("bcsdns_build_info", "Always 1.", &["version"])?;
@@ -101,6 +103,8 @@ impl ControlMetrics {
                 source,
             )?,
             applied_index: single("bcsdns_raft_applied_index", "The last log entry applied.")?,
+            log_bytes: single("bcsdns_raft_log_bytes", "The log since the last snapshot.")?,
+            snapshot_bytes: single("bcsdns_raft_snapshot_bytes", "The last snapshot's size.")?,
             raft_stopped: single(
                 "bcsdns_raft_stopped",
                 "1 if a storage error has stopped the log.",

@@ -1,6 +1,8 @@
 //! Series about queries. Every child is resolved once, when a listener starts.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hickory_server::proto::op::ResponseCode;
@@ -9,6 +11,7 @@ use prometheus::local::{LocalHistogram, LocalIntCounter};
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, Registry};
 
 use super::Registrar;
+use super::scraped::{Scraped, Shard, Shards};
 use crate::resolve::Responder;
 
 /// The types that CoreDNS tells apart. The rest count as `other`, so clients cannot add series.
@@ -81,6 +84,7 @@ pub struct Exchange {
 }
 
 pub struct DnsMetrics {
+    shards: Shards,
     requests: IntCounterVec,
     responses: IntCounterVec,
     do_requests: IntCounterVec,
@@ -94,8 +98,8 @@ pub struct DnsMetrics {
     cache_hits: IntCounterVec,
     cache_misses: IntCounterVec,
     cache_stale: IntCounterVec,
-    /// UDP queries that the front end answered itself.
-    pub replayed: IntCounter,
+    replayed: IntCounter,
+    encoded: IntCounter,
     /// Packets that are too short to answer, or are themselves replies.
     pub dropped_not_a_query: IntCounter,
     pub dropped_overload: IntCounter,
@@ -107,7 +111,8 @@ pub struct DnsMetrics {
 
 impl DnsMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let new = Registrar(registry);
+        let series = RefCell::default();
+        let new = Registrar::Later(&series);
         let labels = |more: &[&'static str]| [&["server", "zone", "view"], more].concat();
         let cache = ["server", "zones", "view", "type"];
         let single = |name, help| new.add(IntCounter::new(name, help)?);
@@ -116,7 +121,8 @@ impl DnsMetrics {
             "Packets that got no reply.",
             &["reason"],
         )?;
-        Ok(Self {
+        let metrics = Self {
+            shards: Shards::default(),
             requests: new.counter(
                 "coredns_dns_requests_total",
                 "Queries received.",
@@ -194,11 +200,23 @@ impl DnsMetrics {
                 "bcsdns_dns_fast_path_total",
                 "UDP queries answered by the front end, without the handler.",
             )?,
+            encoded: single(
+                "bcsdns_dns_replies_encoded_total",
+                "Those for which it had no encoded reply yet, or an outdated one.",
+            )?,
             dropped_not_a_query: dropped.with_label_values(&["not_a_query"]),
             dropped_overload: dropped.with_label_values(&["overload"]),
             dropped_unsent: dropped.with_label_values(&["send_failed"]),
             panics: single("coredns_panics_total", "Queries that caused a panic.")?,
-        })
+        };
+        let (shards, series) = (metrics.shards.clone(), series.into_inner());
+        registry.register(Box::new(Scraped { shards, series }))?;
+        Ok(metrics)
+    }
+
+    /// The same series, for one thread to count in.
+    pub fn shard(&self, series: &SharedSeries) -> Arc<Shard> {
+        self.shards.add(series.local())
     }
 
     /// The series of one listener.
@@ -223,6 +241,8 @@ impl DnsMetrics {
             responses: responses
                 .map(|more| self.responses.with_label_values(&labels(&more)))
                 .collect(),
+            replayed: self.replayed.clone(),
+            encoded: self.encoded.clone(),
             do_requests: self.do_requests.with_label_values(&labels(&[])),
             bcs_requests: STATUSES.map(|status| self.bcs_requests.with_label_values(&[status])),
             bcs_out_proxy: STATUSES.map(|status| self.bcs_out_proxy.with_label_values(&[status])),
@@ -248,6 +268,8 @@ pub struct Series<C, H> {
     requests: Vec<C>,
     /// By response code, then plugin.
     responses: Vec<C>,
+    replayed: C,
+    encoded: C,
     do_requests: C,
     bcs_requests: [C; 2],
     bcs_out_proxy: [C; 2],
@@ -336,10 +358,12 @@ impl<C: Sample, H: Sample> Series<C, H> {
 }
 
 impl SharedSeries {
-    pub fn local(&self) -> LocalSeries {
+    fn local(&self) -> LocalSeries {
         Series {
             requests: self.requests.iter().map(IntCounter::local).collect(),
             responses: self.responses.iter().map(IntCounter::local).collect(),
+            replayed: self.replayed.local(),
+            encoded: self.encoded.local(),
             do_requests: self.do_requests.local(),
             bcs_requests: self.bcs_requests.each_ref().map(IntCounter::local),
             bcs_out_proxy: self.bcs_out_proxy.each_ref().map(IntCounter::local),
@@ -356,14 +380,23 @@ impl SharedSeries {
 }
 
 impl LocalSeries {
-    pub fn flush(&self) {
+    /// For a batch of the front end's.
+    pub fn record_replayed(&self, replies: usize, encoded: usize) {
+        self.replayed.inc_by(replies as u64);
+        self.encoded.inc_by(encoded as u64);
+    }
+
+    pub(super) fn flush(&self) {
         let counters = self.requests.iter().chain(&self.responses);
         let counters = counters
             .chain(&self.bcs_requests)
             .chain(&self.bcs_out_proxy)
             .chain(&self.cache_hits);
         let cache = [&self.cache_requests, &self.cache_misses, &self.cache_stale];
-        (counters.chain(cache).chain([&self.do_requests])).for_each(|c| c.flush());
+        (counters
+            .chain(cache)
+            .chain([&self.do_requests, &self.replayed, &self.encoded]))
+        .for_each(|c| c.flush());
         let histograms = [&self.duration, &self.request_size, &self.response_size];
         (self.bcs_latency.iter().chain(histograms)).for_each(LocalHistogram::flush);
     }

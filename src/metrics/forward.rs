@@ -29,7 +29,7 @@ pub struct ForwardMetrics {
 impl ForwardMetrics {
     /// All listeners share the cache, which is counted under `server`.
     pub fn register(registry: &Registry, server: SocketAddr) -> prometheus::Result<Self> {
-        let new = Registrar(registry);
+        let new = Registrar::Now(registry);
         let single = |name, help| new.add(IntCounter::new(name, help)?);
         let server = server_label(server);
         let entries = new.gauge(

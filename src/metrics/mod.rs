@@ -4,6 +4,9 @@
 mod control;
 mod dns;
 mod forward;
+mod scraped;
+
+use std::cell::RefCell;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -15,11 +18,18 @@ pub use dns::{CacheUse, DnsMetrics, Exchange, SharedSeries, Transport, rcode_nam
 pub use forward::{ForwardMetrics, UpstreamMetrics};
 
 /// Creates series and registers them.
-struct Registrar<'a>(&'a Registry);
+enum Registrar<'a> {
+    Now(&'a Registry),
+    /// For one collector that has them all.
+    Later(&'a RefCell<Vec<Box<dyn Collector>>>),
+}
 
 impl Registrar<'_> {
     fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
-        self.0.register(Box::new(collector.clone()))?;
+        match self {
+            Self::Now(registry) => registry.register(Box::new(collector.clone()))?,
+            Self::Later(all) => all.borrow_mut().push(Box::new(collector.clone())),
+        }
         Ok(collector)
     }
 

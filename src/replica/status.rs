@@ -37,6 +37,10 @@ pub struct GroupStatus {
     pub leader: Option<String>,
     pub term: u64,
     pub members: Vec<MemberStatus>,
+    /// The weight of the entries after the snapshot.
+    pub log_bytes: u64,
+    pub snapshot_bytes: u64,
+    pub snapshot_index: u64,
     /// Why the log has stopped, if it has. What was applied is still served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -83,6 +87,7 @@ impl Replica {
         members.sort_by(|a, b| a.node.cmp(&b.node));
         let error = metrics.running_state.as_ref().err();
         let led = error.is_none() && core.leader_silence() < super::LEADER_TIMEOUT;
+        let (log_bytes, snapshot_bytes) = core.disk.sizes();
         GroupStatus {
             node: core.member.name.clone(),
             role: match metrics.state {
@@ -96,6 +101,9 @@ impl Replica {
             leader: metrics.current_leader.filter(|_| led).and_then(name),
             term: metrics.current_term,
             members,
+            log_bytes,
+            snapshot_bytes,
+            snapshot_index: metrics.snapshot.map_or(0, |last| last.index),
             error: error.map(ToString::to_string),
             join_error: core.join_error(),
         }

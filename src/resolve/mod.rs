@@ -99,6 +99,15 @@ impl Resolver {
         }
     }
 
+    /// Whether `name` is in one of the cluster's zones, and so never an upstream's.
+    pub fn owns(&self, name: NameRef<'_>) -> bool {
+        let is_in = |platform| {
+            name.depth_in(self.zone_of(platform).name.as_ref())
+                .is_some()
+        };
+        Platform::ALL.into_iter().any(is_in)
+    }
+
     /// Whether answering `name` may read many services, and so take milliseconds.
     pub fn is_costly(&self, name: NameRef<'_>) -> bool {
         self.options.wildcards

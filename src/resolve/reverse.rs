@@ -9,7 +9,7 @@ use hickory_server::proto::rr::{RData, Record, RecordType};
 
 use super::answer::{Denial, proto_name};
 use super::{Answer, Lookup, Question};
-use crate::model::{Cluster, Name, NameRef};
+use crate::model::{Cluster, Endpoint, Name, NameRef};
 use crate::store::Service;
 
 /// An address that more services share than this is answered with the first of them.
@@ -38,7 +38,7 @@ impl<'a> Lookup<'a, '_> {
             .flat_map(|each| self.names_at(each, address))
             .collect();
         let records = (targets.iter().take(MAX_POINTERS))
-            .map(|target| RData::PTR(PTR(proto_name(target.as_ref()))))
+            .map(|(_, target)| RData::PTR(PTR(proto_name(target.as_ref()))))
             .map(|data| Record::from_rdata(proto_name(name), self.resolver.options.ttl, data));
         let denial = Denial {
             apex: name,
@@ -47,10 +47,15 @@ impl<'a> Lookup<'a, '_> {
         Some(Answer::found(zone.responder(), records.collect(), denial))
     }
 
-    /// A Kubernetes endpoint's address points at the endpoint, and a BCS one's at its service.
-    fn names_at(&self, service: &Service, address: IpAddr) -> Vec<Name> {
+    /// A Kubernetes endpoint's address points at the endpoint, and a BCS one's at its service. Each
+    /// name has a rank, as clients take the first: a StatefulSet's pod must get its own.
+    fn names_at(&self, service: &Service, address: IpAddr) -> Vec<([bool; 2], Name)> {
         let zone = self.resolver.zone_of(service.key().platform());
-        let name = |endpoint| zone.full_name(service.key(), endpoint);
+        let name = |endpoint: Option<&Endpoint>| {
+            let unnamed = endpoint.is_none_or(|each| each.hostname.is_none());
+            let rank = [unnamed, !service.allocated_addresses().is_empty()];
+            Some((rank, zone.full_name(service.key(), endpoint)?))
+        };
         if !service.is_kubernetes() || service.allocated_addresses().contains(&address) {
             return Vec::from_iter(name(None));
         }

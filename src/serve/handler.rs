@@ -183,22 +183,16 @@ impl Handler {
 
         let mut draft = self.draft(form, question, Notes::default()).await;
         if let (Some(forwarder), [_, ..]) = (&self.backend.forwarder, &draft.notes.missing[..]) {
-            let Notes {
-                mut known, missing, ..
-            } = draft.notes;
-            let outcomes = join_all(missing.iter().map(|key| forwarder.fetch(key))).await;
-            known.extend(missing.into_iter().zip(outcomes));
+            let (mut notes, is_optional) =
+                (draft.notes, draft.reply.rcode() == ResponseCode::NoError);
+            let fetches = notes
+                .missing
+                .iter()
+                .map(|key| forwarder.fetch(key, is_optional));
+            let outcomes = join_all(fetches).await;
+            notes.known.extend(notes.missing.drain(..).zip(outcomes));
             // From the start again, so that the cluster's part is as of now.
-            draft = self
-                .draft(
-                    form,
-                    question,
-                    Notes {
-                        known,
-                        ..Notes::default()
-                    },
-                )
-                .await;
+            draft = self.draft(form, question, notes).await;
         }
         if let addresses @ [_, _, ..] = draft.reply.addresses_mut() {
             let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;

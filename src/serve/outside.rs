@@ -106,7 +106,7 @@ impl Outside for Lookups<'_> {
             .filter(|each| each.has_route(question.name))?;
         // The names that our records point at are few, and no client chooses them.
         if origin == Origin::Client && !self.asker.may_forward {
-            forwarder.note_refusal(self.asker.address);
+            forwarder.note_refusal(self.asker.address, question.name, question.qtype);
             return None;
         }
         let key = Key {

@@ -4,6 +4,7 @@
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::time::{Duration, SystemTime};
@@ -67,13 +68,21 @@ struct Line {
 impl QueryLog {
     /// Appends to the file, or with `-` writes to standard output.
     pub fn open(path: &Path, dropped: IntCounter) -> io::Result<Self> {
-        let out: Box<dyn Write + Send> = match path == "-" {
-            true => Box::new(io::stdout()),
-            false => Box::new(OpenOptions::new().create(true).append(true).open(path)?),
-        };
+        let (file, mut options) = (path.to_owned(), OpenOptions::new());
+        options.create(true).append(true);
+        // Opening a pipe waits for its reader, so only the writer's thread may.
+        if path != "-" && !path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+            options.open(path)?;
+        }
         let ((queue, messages), lost) = (mpsc::sync_channel(QUEUE_LINES), dropped.clone());
-        let thread = std::thread::Builder::new().name("query-log".into());
-        thread.spawn(move || write_lines(&messages, out, &lost))?;
+        let write = move || match (file != Path::new("-")).then(|| options.open(&file)) {
+            None => write_lines(&messages, io::stdout(), &lost),
+            Some(Ok(file)) => write_lines(&messages, file, &lost),
+            Some(Err(error)) => tracing::error!(%error, "cannot open the query log"),
+        };
+        std::thread::Builder::new()
+            .name("query-log".into())
+            .spawn(write)?;
         Ok(Self { queue, dropped })
     }
 

@@ -1,5 +1,6 @@
 //! A reply as hickory's records, and its encoding by hickory.
 
+use std::cell::Cell;
 use std::iter;
 
 use hickory_server::proto::ProtoError;
@@ -13,7 +14,7 @@ use hickory_server::zone_handler::{MessageResponse, MessageResponseBuilder, Quer
 use super::outside::Asker;
 use crate::model::NameRef;
 use crate::resolve::Answer;
-use crate::wire::{HEADER_LEN, MAX_UDP_PAYLOAD};
+use crate::wire::{HEADER_LEN, MAX_UDP_PAYLOAD, read_u16};
 
 /// hickory compresses only the first 120 names of a message. A reply with more records than this
 /// may be past that, and is encoded by [`Reply::encode_large`].
@@ -114,14 +115,19 @@ impl Reply {
         Ok(bytes)
     }
 
-    /// Points every owner at the question where it can, so that a message holds about 4,000
-    /// addresses rather than 1,200.
+    /// Makes the owners of a set of records pointers, so that a message holds about 4,000 addresses
+    /// rather than 1,200.
     pub fn encode_large(&self, queries: &Queries) -> Result<Vec<u8>, ProtoError> {
         let queries = queries.queries();
         let asked = queries.first().map(|query| query.original().name());
-        let answers = self.answers.iter().map(|record| Pointed { record, asked });
-        let answers: Vec<_> = answers.collect();
         let emit = |additional: &[Record]| {
+            let last = &Cell::new(None);
+            let answers = self.answers.iter().map(|record| Pointed {
+                record,
+                asked,
+                last,
+            });
+            let answers: Vec<_> = answers.collect();
             let mut bytes = Vec::new();
             let header = emit_parts(
                 &self.metadata,
@@ -164,16 +170,28 @@ pub fn encoder_after<'a>(
 struct Pointed<'a> {
     record: &'a Record,
     asked: Option<&'a Name>,
+    /// The last owner that hickory wrote, and a pointer to it.
+    last: &'a Cell<Option<(&'a Name, u16)>>,
 }
 
 impl BinEncodable for Pointed<'_> {
     fn emit(&self, encoder: &mut BinEncoder<'_>) -> Result<(), ProtoError> {
-        const POINTER_TO_QUESTION: u16 = 0xc000 | HEADER_LEN as u16;
-        let record = self.record;
-        if self.asked != Some(&record.name) {
-            return record.emit(encoder);
-        }
-        encoder.emit_u16(POINTER_TO_QUESTION)?;
+        const POINTER: u16 = 0xc000;
+        let (record, start) = (self.record, encoder.offset());
+        let question = self.asked.map(|name| (name, POINTER | HEADER_LEN as u16));
+        let mut known = question.into_iter().chain(self.last.get());
+        let Some((_, pointer)) = known.find(|(name, _)| **name == record.name) else {
+            record.emit(encoder)?;
+            // Not a pointer to a pointer, as the front end moves records about.
+            let written =
+                read_u16(encoder.slice_of(start, start + 2), 0).filter(|&each| each >= POINTER);
+            let reachable = u16::try_from(start).ok().filter(|at| at & POINTER == 0);
+            let pointer = written.or(reachable.map(|at| POINTER | at));
+            self.last
+                .set(pointer.map(|pointer| (&record.name, pointer)));
+            return Ok(());
+        };
+        encoder.emit_u16(pointer)?;
         record.record_type().emit(encoder)?;
         record.dns_class.emit(encoder)?;
         encoder.emit_u32(record.ttl)?;

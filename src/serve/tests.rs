@@ -388,6 +388,20 @@ fn a_flood_of_unknown_names_adds_no_entry_for_each() {
 }
 
 #[test]
+fn a_reply_is_kept_from_its_second_use_so_a_flood_of_names_that_exist_adds_next_to_none() {
+    let mut paths = with_addresses(1);
+    for expected in [1, 1, 0] {
+        paths.fast(&query("a.x.svc.c.bcs.com", 1)).unwrap();
+        assert_eq!(paths.fast.take_encoded(), expected);
+    }
+    for n in 0..20_000 {
+        let name = format!("10-0-{}-{}.x.pod.cluster.local", n / 256, n % 256);
+        assert_eq!(paths.fast(&query(&name, 1)).unwrap()[7], 1);
+    }
+    assert!(paths.fast.entries() < 10, "{}", paths.fast.entries());
+}
+
+#[test]
 fn a_reply_is_cut_only_when_it_is_a_byte_too_long() {
     // A 35-byte header and question, then 16 bytes an address: 29 make 499 and 30 make 515.
     let plain = query("a.x.svc.c.bcs.com", 1);
@@ -418,4 +432,19 @@ fn tcp_carries_four_thousand_addresses_and_marks_more_as_cut() {
         let reply = Message::from_vec(&reply.unwrap()).unwrap();
         assert_eq!((reply.metadata.truncation, reply.answers.len()), expected);
     }
+}
+
+#[test]
+fn the_addresses_behind_a_cname_are_packed_as_densely() {
+    let mut paths = with_addresses(4000);
+    let alias = "{apiVersion: v1, kind: Service, metadata: {name: b}, \
+                  spec: {type: ExternalName, externalName: a.x.svc.c.bcs.com}}";
+    paths.rig.apply(write("api", file("b.yaml", alias)));
+    let reply = paths.slow(&query("b.default.svc.cluster.local", 1), Protocol::Tcp);
+    let reply = Message::from_vec(&reply.unwrap()).unwrap();
+    assert_eq!(
+        (reply.metadata.truncation, reply.answers.len()),
+        (false, 4001)
+    );
+    assert_eq!(reply.answers[4000].name.to_ascii(), "a.x.svc.c.bcs.com.");
 }

@@ -1,6 +1,6 @@
 //! `--query-log`.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 
 use hickory_server::proto::op::Edns;
 use nix::sys::signal::Signal;
@@ -54,11 +54,6 @@ fn a_log_that_nobody_reads_loses_lines_and_no_answer_and_does_not_block_the_exit
     let home = Home::new();
     let pipe = home.path().join("pipe");
     assert!(command("mkfifo").arg(&pipe).status().unwrap().success());
-    let _unread = OpenOptions::new()
-        .read(true)
-        .write(true)
-        .open(pipe)
-        .unwrap();
     let mut server = home.serve_zones(&["--query-log", "pipe"]);
     let (socket, packet) = (dns::udp(server.dns[0]), query("svc", "A").to_vec().unwrap());
     wait_for(true, || {

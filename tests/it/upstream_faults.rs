@@ -1,7 +1,8 @@
 //! Outside names, while upstreams fail, lie or loop.
 
 use hickory_server::proto::op::ResponseCode;
-use hickory_server::proto::rr::RecordType;
+use hickory_server::proto::rr::rdata::NS;
+use hickory_server::proto::rr::{Name, RData, Record, RecordType};
 
 use crate::forwarding::forwarding;
 use crate::support::dns::{self, Transport, describe, query, send};
@@ -130,8 +131,19 @@ fn a_stale_answer_stands_in_for_any_failure_and_its_ttl_of_one_is_never_raised()
         asked.send_bytes(&reply[..reply.len() - 1]);
     });
     assert_eq!(answer(), 3.0);
-    upstream.fall_silent();
+    upstream.script(|asked| {
+        let (mut referral, data) = (
+            asked.reply(ResponseCode::NoError),
+            RData::NS(NS(Name::root())),
+        );
+        referral
+            .authorities
+            .push(Record::from_rdata(Name::root(), 9, data));
+        asked.send(&referral);
+    });
     assert_eq!(answer(), 4.0);
+    upstream.fall_silent();
+    assert_eq!(answer(), 5.0);
     upstream.fail_with(ResponseCode::NXDomain);
     wait_for("NXDOMAIN", || server.ask("a.example.org"));
 }
@@ -290,4 +302,38 @@ fn an_upstream_without_edns_is_asked_again_without_it() {
     });
     let (server, _home) = forwarding(&upstream.flag(), &[]);
     assert_eq!(server.ask("a.example.org"), FOUND);
+}
+
+#[test]
+fn connections_that_were_silently_dropped_cost_one_query_a_delay_and_none_its_answer() {
+    let upstream = Upstream::start();
+    upstream.fall_silent();
+    let (server, _home) = forwarding(&format!("tcp://{}", upstream.flag()), &[]);
+    let socket = dns::udp(server.dns[0]);
+    for n in 0..10 {
+        let packet = query(&format!("n{n}.old.test"), "A").to_vec().unwrap();
+        socket.send(&packet).unwrap();
+    }
+    wait_for(10, || upstream.asked("old.test").len());
+    let old = upstream.asked("old.test");
+    old.iter()
+        .for_each(|asked| asked.send(&asked.address("198.51.100.1", 300)));
+    (0..10).for_each(|_| assert_eq!(describe(&dns::receive(&socket)), FOUND));
+
+    upstream.script(move |asked| {
+        if old.iter().all(|each| each.from != asked.from) {
+            asked.send(&asked.address("198.51.100.1", 300));
+        }
+    });
+    for n in 0..10 {
+        assert_eq!(server.ask(&format!("n{n}.new.test")), FOUND);
+    }
+    assert!(upstream.asked("new.test").len() <= 11);
+}
+
+#[test]
+fn a_loop_is_found_even_if_this_server_is_no_client_of_its_own() {
+    let own = Upstream::vacant_address().to_string();
+    let (server, _home) = forwarding(&own, &["--listen", &own, "--allow-forwarding", "192.0.2.1"]);
+    wait_for("loop", || states(&server));
 }

@@ -164,3 +164,24 @@ fn pod_names_and_services_without_endpoints_can_be_denied() {
          alias.prod.svc.K CNAME  => NOERROR vip.shop.svc.K.",
     );
 }
+
+#[test]
+fn of_an_addresses_reverse_names_the_hostname_in_a_headless_service_comes_first() {
+    let mut rig = mixed(options());
+    slice(
+        &mut rig,
+        "a",
+        "prod/db",
+        "{addresses: [10.1.0.9], hostname: zookeeper-0}",
+    );
+    slice(
+        &mut rig,
+        "b",
+        "prod/lonely",
+        "{addresses: [10.1.0.9], hostname: a}",
+    );
+    check(
+        &rig,
+        "9.0.1.10.in-addr.arpa PTR => NOERROR zookeeper-0.db.prod.svc.K., a.lonely.prod.svc.K., 10-1-0-9.web.shop.svc.K.",
+    );
+}

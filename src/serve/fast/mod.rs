@@ -3,6 +3,7 @@
 //! It holds no DNS policy. A packet that is anything but a plain, cheap query is left to the
 //! handler.
 
+mod doorkeeper;
 mod query;
 mod template;
 
@@ -19,6 +20,7 @@ use crate::model::{MAX_NAME_LEN, NameRef};
 use crate::resolve::Question;
 use crate::store::Snapshot;
 use crate::wire;
+use doorkeeper::Doorkeeper;
 use query::PlainQuery;
 use template::Template;
 
@@ -60,6 +62,9 @@ pub struct FastPath {
     /// Denials and errors, by what all names with that reply have in common. An unseen name costs
     /// a run of the resolver and adds no entry.
     generic: Templates,
+    doorkeeper: Doorkeeper,
+    /// Replies built since the count was last taken.
+    encoded: usize,
 }
 
 impl FastPath {
@@ -67,7 +72,13 @@ impl FastPath {
         Self {
             by_question: templates(cache_bytes),
             generic: templates(cache_bytes / 16),
+            doorkeeper: Doorkeeper::new(),
+            encoded: 0,
         }
+    }
+
+    pub fn take_encoded(&mut self) -> usize {
+        std::mem::take(&mut self.encoded)
     }
 
     /// Writes the reply to `packet` into `out`; nothing if the handler must give it.
@@ -107,11 +118,11 @@ impl FastPath {
         let key = make_key(&mut buffer, query.name, query.qtype.to_be_bytes(), asker);
         key[..query.name.len()].make_ascii_lowercase();
         let key = &*key;
-        match self.by_question.get(key) {
+        let outdated = match self.by_question.get(key) {
             Some(template) if fresh(&template) => return replay(template),
-            Some(_) => drop(self.by_question.remove(key)),
-            None => {}
-        }
+            Some(_) => self.by_question.remove(key),
+            None => None,
+        };
 
         let question = Question {
             name: NameRef::from_wire(&key[..query.name.len()])?,
@@ -151,8 +162,16 @@ impl FastPath {
             None => (&mut self.by_question, key, question.name),
         };
         let template = Template::build(name, query.qtype, asker, answer, (reader.basis(), &notes))?;
+        let (keep, turn) = match outdated {
+            Some((_, old)) => (true, old.turn()),
+            None => self.doorkeeper.visit(key),
+        };
+        template.set_turn(turn);
         let exchange = replay(&template);
-        cache.insert(key.into(), template);
+        self.encoded += 1;
+        if keep {
+            cache.insert(key.into(), template);
+        }
         exchange
     }
 

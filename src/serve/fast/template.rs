@@ -71,8 +71,7 @@ impl Template {
             responder,
             header: *message.first_chunk()?,
             records: message.get(start..)?.into(),
-            // A reply that is rebuilt for every query still spreads its clients.
-            turn: Cell::new(fastrand::usize(..spans.len().max(1)) * stride),
+            turn: Cell::new(0),
             addresses,
             stride,
         })
@@ -80,6 +79,16 @@ impl Template {
 
     pub fn holds(&self, snapshot: &Snapshot<'_>, now: Instant) -> bool {
         self.valid_until.is_none_or(|until| now < until) && snapshot.holds(&self.basis)
+    }
+
+    /// Which address comes first next.
+    pub fn turn(&self) -> usize {
+        self.turn.get() / self.stride.max(1)
+    }
+
+    pub fn set_turn(&self, turn: usize) {
+        self.turn
+            .set(turn * self.stride % self.addresses.len().max(1));
     }
 
     pub fn len(&self) -> usize {

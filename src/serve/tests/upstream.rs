@@ -2,14 +2,12 @@
 
 use std::net::UdpSocket;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hickory_server::proto::op::{Message, MessageType, ResponseCode};
 use hickory_server::proto::rr::rdata::{CNAME, SOA};
 use hickory_server::proto::rr::{Name, RData, Record, RecordType};
 
-use crate::forward::{CacheOptions, Forwarder, Options, parse_targets};
-use crate::metrics::ForwardMetrics;
+use crate::forward::Forwarder;
 
 const TTL: u32 = 100_000;
 
@@ -60,19 +58,5 @@ pub fn forwarder() -> Arc<Forwarder> {
             socket.send_to(&reply.to_vec().unwrap(), from).unwrap();
         }
     });
-    let options = Options {
-        targets: parse_targets(&address.to_string(), |_| Ok(String::new())).unwrap(),
-        ca_file: None,
-        clients: vec![address.ip().into()],
-        max_concurrent: 100,
-        max_sockets: 1000,
-        cache: CacheOptions {
-            bytes: 64 << 20,
-            max_ttl: TTL,
-            max_denial_ttl: TTL,
-            serve_stale: Duration::ZERO,
-        },
-    };
-    let metrics = ForwardMetrics::register(&prometheus::Registry::new(), address);
-    Forwarder::new(options, metrics.unwrap()).unwrap()
+    crate::testing::forwarder(&[address])
 }

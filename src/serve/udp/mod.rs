@@ -94,7 +94,7 @@ impl Worker {
 
     fn run<D: Datagrams>(self, cache_bytes: usize) {
         let backend = &self.handler.backend;
-        let series = self.handler.series(Protocol::Udp).local();
+        let shard = backend.metrics.shard(self.handler.series(Protocol::Udp));
         let (mut datagrams, mut fast) = (D::new(), FastPath::new(cache_bytes));
         let mut answered = Vec::new();
         // A hit on an outside name may start a prefetch.
@@ -116,11 +116,10 @@ impl Worker {
                 let attempt = || fast.answer(backend, (&snapshot, started), (packet, client), out);
                 match catch_unwind(AssertUnwindSafe(attempt)) {
                     Ok(Some(exchange)) => {
-                        series.record_sent(out.len());
                         if let Some(log) = &backend.query_log {
                             log.record(client, Protocol::Udp, out, started.elapsed());
                         }
-                        answered.push(exchange);
+                        answered.push((exchange, out.len()));
                     }
                     Ok(None) => {
                         let packet = packet.to_vec();
@@ -136,12 +135,13 @@ impl Worker {
             drop(snapshot);
 
             // Before sending, so that a client that has its reply finds its query counted.
-            let elapsed = started.elapsed();
-            backend.metrics.replayed.inc_by(answered.len() as u64);
-            for exchange in answered.drain(..) {
+            let (elapsed, series) = (started.elapsed(), shard.lock());
+            series.record_replayed(answered.len(), fast.take_encoded());
+            for (exchange, size) in answered.drain(..) {
                 series.record(&exchange, elapsed);
+                series.record_sent(size);
             }
-            series.flush();
+            drop(series);
 
             let lost = datagrams.send(&self.socket);
             if lost > 0 {

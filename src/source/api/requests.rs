@@ -38,7 +38,7 @@ fn parse_version(text: Option<&str>) -> Result<Version, ApiError> {
 pub enum ApiError {
     #[error(
         "{0}; bcsdns needs the verbs list and watch on this resource in all namespaces: grant \
-         them with a ClusterRole and a ClusterRoleBinding"
+         them with a ClusterRole and a ClusterRoleBinding, or leave the kind out of --kinds"
     )]
     Forbidden(String),
     #[error("the API server rejects our credentials; renew those in the kubeconfig")]

@@ -37,11 +37,11 @@ pub const DIFFERENCES: [(&str, Rule); 9] = [
         misplaced && case.ours.is("NOERROR") && !case.theirs.answers.is_empty()
     }),
     ("A port and protocol without underscores", |case| {
-        case.name.starts_with("http.tcp.") && case.ours.is("NXDOMAIN")
+        case.name.starts_with("http.tcp.") && case.only_they_have_it()
     }),
     ("Wildcards under the cluster domain", |case| {
         let is_wildcard = |label| matches!(label, "*" | "any");
-        case.name.split('.').any(is_wildcard) && case.ours.is("NXDOMAIN")
+        case.name.split('.').any(is_wildcard) && case.only_they_have_it()
     }),
     ("SRV weights", |case| {
         let unweighted = |seen: &Seen| -> BTreeSet<String> {
@@ -72,7 +72,7 @@ pub const DIFFERENCES: [(&str, Rule); 9] = [
             .name
             .match_indices('.')
             .map(|(at, _)| &case.name[at + 1..]);
-        above.any(|name| case.target_of(name).is_some()) && case.ours.is("NXDOMAIN")
+        above.any(|name| case.target_of(name).is_some()) && case.only_they_have_it()
     }),
 ];
 
@@ -84,6 +84,10 @@ impl Seen {
 }
 
 impl Case<'_> {
+    fn only_they_have_it(&self) -> bool {
+        self.ours.is("NXDOMAIN") && self.theirs.rcode == "NOERROR"
+    }
+
     fn target_of(&self, service: &str) -> Option<&str> {
         self.world.services.get(service)?[0]["spec"]["externalName"].as_str()
     }

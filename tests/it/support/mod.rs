@@ -45,13 +45,18 @@ pub fn wait_for<T: Debug + PartialEq<U>, U: Debug>(expected: U, mut read: impl F
     });
 }
 
-/// The status and body of one request. A body is sent as a Kubernetes apply patch.
+/// The status and body of one request. A body is JSON, or for PATCH a Kubernetes apply patch.
 pub fn http(server: SocketAddr, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
     let mut stream = TcpStream::connect(server)?;
     stream.set_read_timeout(Some(PATIENCE))?;
+    let kind = if method == "PATCH" {
+        "apply-patch+yaml"
+    } else {
+        "json"
+    };
     let request = format!(
         "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n\
-         Content-Type: application/apply-patch+yaml\r\n\r\n{body}",
+         Content-Type: application/{kind}\r\n\r\n{body}",
         body.len()
     );
     stream.write_all(request.as_bytes())?;

@@ -1,0 +1,34 @@
+//! Medians, their spread, and targets.
+
+use std::fmt;
+
+pub const ROUNDS: usize = 5;
+
+#[derive(Clone, Default)]
+pub struct Samples(pub Vec<f64>);
+
+impl Samples {
+    pub fn quantile(&self, share: f64) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+    }
+
+    pub fn median(&self) -> f64 {
+        self.quantile(0.5)
+    }
+}
+
+/// The median and the range.
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = f.precision().unwrap_or(2);
+        let [median, low, high] = [0.5, 0.0, 1.0].map(|share| self.quantile(share));
+        write!(f, "{median:.digits$} ({low:.digits$} to {high:.digits$})")
+    }
+}
+
+pub fn target(what: &str, value: f64, at_most: f64) {
+    let verdict = if value <= at_most { "met" } else { "MISSED" };
+    println!("{what}: {value:.3}, target {at_most:.3}: {verdict}");
+}
