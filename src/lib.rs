@@ -11,6 +11,7 @@ mod api;
 mod app;
 mod cli;
 mod config;
+mod doorkeeper;
 mod duty;
 mod forward;
 mod http;
@@ -24,6 +25,7 @@ mod source;
 mod store;
 #[cfg(test)]
 mod testing;
+mod tuning;
 mod wire;
 
 pub use cli::main;

@@ -12,7 +12,7 @@ use crate::support::server::Home;
 use crate::world::{self, SERVICES, Service};
 use crate::{chart, load};
 
-pub const ROUND: Duration = Duration::from_secs(2);
+pub const ROUND: Duration = Duration::from_secs(1);
 
 /// One load's µs per query, by server.
 pub struct Comparison {
@@ -21,18 +21,18 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Prints a row for each server. The first round, which fills caches, does not count.
+    /// Prints a row for each server. The first two rounds, which fill caches, do not count.
     pub fn run(
         title: &'static str,
         servers: &[&Server],
         load: impl Fn(usize, SocketAddr) -> usize + Sync,
     ) -> Self {
         let mut results = vec![(Samples::default(), Samples::default()); servers.len()];
-        for round in 0..=ROUNDS {
+        for round in 0..ROUNDS + 2 {
             for (index, (costs, rates)) in results.iter_mut().enumerate() {
                 let (cost, rate) = servers[index].cost(|address| load(index, address));
-                costs.0.extend((round > 0).then_some(cost));
-                rates.0.extend((round > 0).then_some(rate));
+                costs.0.extend((round >= 2).then_some(cost));
+                rates.0.extend((round >= 2).then_some(rate));
             }
         }
         let row = |(server, (costs, rates)): (&&Server, (Samples, Samples))| {
@@ -51,9 +51,9 @@ impl Comparison {
         println!("| Load | Server | µs of CPU per query | Queries a second |\n|---|---|---|---|");
     }
 
-    /// The first server's median over that of another.
+    /// The first server's cost over that of another.
     pub fn over(&self, index: usize) -> f64 {
-        self.costs[0].1.median() / self.costs[index].1.median()
+        self.costs[0].1.over(&self.costs[index].1)
     }
 }
 

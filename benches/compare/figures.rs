@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 11;
 
 #[derive(Clone, Default)]
 pub struct Samples(pub Vec<f64>);
@@ -16,6 +16,11 @@ impl Samples {
 
     pub fn median(&self) -> f64 {
         self.quantile(0.5)
+    }
+
+    /// The median of the ratios within each round, which a drifting machine disturbs least.
+    pub fn over(&self, other: &Self) -> f64 {
+        Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect()).median()
     }
 }
 

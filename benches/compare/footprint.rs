@@ -36,7 +36,7 @@ pub fn beside_coredns(api: &RealApi) {
     let mut servers = [bcsdns, coredns].map(|server| server.verified(SERVICES));
     let ask_all = |servers: &[Server]| {
         for server in servers {
-            server.cost(|address| load::udp(address, &world::hits(SERVICES), ROUND));
+            server.cost(|address| load::udp(address, &world::hits(SERVICES), ROUND * 3));
         }
     };
     ask_all(&servers);

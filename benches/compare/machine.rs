@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
 use crate::support::process::Process;
 
@@ -50,23 +51,12 @@ pub fn describe() -> String {
 
 /// User and system time of all its threads, and of its children: NSD forks.
 pub fn cpu_time(process: &Process) -> Duration {
-    fn ticks(id: &str) -> u32 {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
-        let own = stat
-            .rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(11)
-            .take(2);
+    fn of(id: &str) -> Duration {
+        let clock = clock_getcpuclockid(Pid::from_raw(id.parse().unwrap())).unwrap();
         let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap();
-        let children = children.split_whitespace().map(ticks);
-        own.map(|each| each.parse::<u32>().unwrap())
-            .chain(children)
-            .sum()
+        Duration::from(clock.now().unwrap()) + children.split_whitespace().map(of).sum::<Duration>()
     }
-    let per_second = sysconf(SysconfVar::CLK_TCK).unwrap().unwrap();
-    Duration::from_secs(ticks(&process.id()).into()) / per_second as u32
+    of(&process.id())
 }
 
 /// The share of a core that it uses while `work` runs, in per cent.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::figures::{ROUNDS, Samples};
+use crate::figures::Samples;
 use crate::load;
 use crate::machine::{self, CORES};
 use crate::support::dns::{self, Transport};
@@ -15,6 +15,7 @@ use crate::support::process::{Process, command};
 use crate::support::server::Home;
 use crate::world::{self, Service};
 
+const RESTARTS: usize = 5;
 const PORT: u16 = 22053;
 const HTTP_PORT: u16 = 22153;
 
@@ -86,7 +87,7 @@ impl Server {
             let (ip, port) = (address.ip(), address.port());
             let text = format!(
                 ".:{port} {{\nbind {ip}\nprometheus {ip}:{HTTP_PORT}\nloadbalance\n{directives}\n\
-                 kubernetes cluster.local {{\nkubeconfig {kubeconfig} c\npods insecure\n}}\n}}\n"
+                 kubernetes cluster.local {{\nkubeconfig {kubeconfig} c\npods insecure\nttl 30\n}}\n}}\n"
             );
             home.write("Corefile", text);
             String::new()
@@ -186,7 +187,7 @@ impl Server {
             });
             started.elapsed().as_secs_f64() * 1e3
         };
-        Samples((0..ROUNDS).map(restart).collect())
+        Samples((0..RESTARTS).map(restart).collect())
     }
 
     /// Runs `load` on the other core. Returns the µs of CPU for each reply, and the replies a second.

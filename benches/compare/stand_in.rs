@@ -102,7 +102,7 @@ impl StandIn {
     }
 }
 
-/// One request. Closing the connection ends the reply.
+/// One request. Each event is a chunk of its own, as a real API server sends them.
 fn serve(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
@@ -118,7 +118,10 @@ fn serve(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     };
     let number = |key| parameter(key).unwrap().parse::<usize>().unwrap();
     stream.set_nodelay(true)?;
-    stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
+    stream
+        .write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n")?;
+    let chunk = |text: String| format!("{:x}\r\n{text}\r\n", text.len());
+    let last = chunk(String::new());
 
     if parameter("watch").is_none() {
         let state = shared.0.lock().unwrap();
@@ -141,7 +144,7 @@ fn serve(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
             items.join(",")
         );
         drop(state);
-        return stream.write_all(page.as_bytes());
+        return stream.write_all((chunk(page) + &last).as_bytes());
     }
     let end = Instant::now() + Duration::from_secs(number("timeoutSeconds") as u64);
     let mut seen = number("resourceVersion");
@@ -157,10 +160,11 @@ fn serve(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
         let verb = |kind| if kind == EXPIRED { "ERROR" } else { "MODIFIED" };
         let events: String = news
             .map(|(kind, json)| format!("{{\"type\":\"{}\",\"object\":{json}}}\n", verb(kind)))
+            .map(chunk)
             .collect();
         seen = state.history.len();
         drop(state);
         stream.write_all(events.as_bytes())?;
     }
-    Ok(())
+    stream.write_all(last.as_bytes())
 }

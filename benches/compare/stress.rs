@@ -12,7 +12,7 @@ use crate::stand_in::StandIn;
 use crate::world::{self, SERVICES, Service};
 
 const CHANGES_PER_SECOND: u32 = 1000;
-const CHURN_SECONDS: u32 = 6;
+const CHURN_SECONDS: u32 = 3;
 const SHORT_PAUSE: Duration = Duration::from_micros(200);
 
 fn milliseconds_until(server: &Server, name: &str, address: Ipv4Addr) -> f64 {
@@ -67,7 +67,7 @@ pub fn churn() {
     println!("Peak memory: {:.1} MB\n", memory(&server.process, "VmHWM"));
     target(
         "Query p99 over that without changes",
-        busy.median() / quiet.median(),
+        busy.over(&quiet),
         2.0,
     );
 }
@@ -142,7 +142,7 @@ pub fn flood() {
         let (mut names, cases) = (0, [case]);
         let sizes = [(); 3].map(|()| {
             names += machine::on(&[CORES.load], || {
-                load::udp(server.address, &cases, ROUND * 2)
+                load::udp(server.address, &cases, ROUND * 3)
             });
             format!("{:.1}", memory(&server.process, "VmRSS"))
         });

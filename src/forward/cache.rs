@@ -9,6 +9,7 @@ use hickory_server::proto::rr::RecordType;
 
 use super::Key;
 use super::received::{Received, Sections, Verdict};
+use crate::doorkeeper::Doorkeeper;
 use crate::metrics::CacheUse;
 
 /// The most that a stale record's TTL is (RFC 8767, section 4).
@@ -89,9 +90,6 @@ impl Outcome {
     }
 }
 
-/// Admits a new entry to a full cache only if it is asked for more than those that would go.
-type Shelf = moka::sync::Cache<Key, Arc<Entry>, foldhash::quality::RandomState>;
-
 /// Frees an entry when it is too old even to be served stale.
 struct Lifetime(Duration);
 
@@ -113,38 +111,33 @@ impl moka::Expiry<Key, Arc<Entry>> for Lifetime {
 
 pub(super) struct Cache {
     options: CacheOptions,
-    /// Apart, so that a flood of absent names pushes out only denials.
-    successes: Shelf,
-    denials: Shelf,
+    /// When it is full, a new entry gets in only if it is asked for more than those that would go.
+    entries: moka::sync::Cache<Key, Arc<Entry>, foldhash::quality::RandomState>,
+    doorkeeper: Doorkeeper,
 }
 
 impl Cache {
     pub fn new(options: CacheOptions) -> Self {
-        let shelf = |bytes| {
-            let weight = |key: &Key, entry: &Arc<Entry>| {
-                (ENTRY_OVERHEAD + key.name.as_ref().wire().len() + entry.reply.len()) as u32
-            };
-            let builder = moka::sync::Cache::builder()
-                .max_capacity(bytes)
-                .weigher(weight);
-            let builder = builder.expire_after(Lifetime(options.serve_stale));
-            builder.build_with_hasher(Default::default())
+        let weight = |key: &Key, entry: &Arc<Entry>| {
+            (ENTRY_OVERHEAD + key.name.as_ref().wire().len() + entry.reply.len()) as u32
         };
+        let builder = moka::sync::Cache::builder()
+            .max_capacity(options.bytes)
+            .weigher(weight);
+        let builder = builder.expire_after(Lifetime(options.serve_stale));
         Self {
-            successes: shelf(options.bytes - options.bytes / 4),
-            denials: shelf(options.bytes / 4),
+            entries: builder.build_with_hasher(Default::default()),
+            doorkeeper: Doorkeeper::new(),
             options,
         }
     }
 
     /// A fresh entry, or one that may be served stale.
     pub fn get(&self, key: &Key, now: Instant) -> Option<Outcome> {
-        let (entry, hit) = match self.successes.get(key) {
-            Some(entry) => (entry, CacheUse::Success),
-            None => (self.denials.get(key)?, CacheUse::Denial),
-        };
+        let entry = self.entries.get(key)?;
         let cache = match entry.reply.age(now).checked_sub(entry.ttl()) {
-            None => hit,
+            None if entry.reply.verdict == Verdict::Denial => CacheUse::Denial,
+            None => CacheUse::Success,
             Some(overdue) if u64::from(overdue) < self.options.serve_stale.as_secs() => {
                 CacheUse::Stale
             }
@@ -156,34 +149,39 @@ impl Cache {
 
     /// A failure changes nothing. Anything else replaces what was held, even if it cannot be kept.
     pub fn put(&self, key: &Key, reply: Received) -> Arc<Entry> {
-        let (successes, denials) = (&self.successes, &self.denials);
-        let (shelves, max_ttl) = match reply.verdict {
-            Verdict::Success => (Some((successes, denials)), self.options.max_ttl),
-            Verdict::Denial => (Some((denials, successes)), self.options.max_denial_ttl),
-            Verdict::Failure => (None, self.options.max_ttl),
-        };
         let entry = Arc::new(Entry {
+            max_ttl: match reply.verdict {
+                Verdict::Denial => self.options.max_denial_ttl,
+                _ => self.options.max_ttl,
+            },
             reply,
-            max_ttl,
             prefetched: AtomicBool::new(false),
             stood_in: AtomicBool::new(false),
         });
-        if let Some((own, other)) = shelves {
-            match entry.ttl() {
-                0 => own.invalidate(key),
-                _ => own.insert(key.clone(), Arc::clone(&entry)),
-            }
-            other.invalidate(key);
+        match entry.ttl() {
+            _ if entry.reply.verdict == Verdict::Failure => {}
+            0 => self.entries.invalidate(key),
+            _ if self.turns_away(key) => {}
+            _ => self.entries.insert(key.clone(), Arc::clone(&entry)),
         }
         entry
     }
 
+    /// moka would turn a newcomer away from a full cache too, but after the work of taking it in.
+    fn turns_away(&self, key: &Key) -> bool {
+        self.entries.weighted_size() >= self.options.bytes / 100 * 99
+            && self.doorkeeper.visit(key).is_first
+            && !self.entries.contains_key(key)
+    }
+
     /// How many successes and denials are held.
     pub fn counts(&self) -> [u64; 2] {
-        [&self.successes, &self.denials].map(|shelf| {
-            shelf.run_pending_tasks();
-            shelf.entry_count()
-        })
+        self.entries.run_pending_tasks();
+        let mut counts = [0; 2];
+        for (_, entry) in &self.entries {
+            counts[usize::from(entry.reply.verdict == Verdict::Denial)] += 1;
+        }
+        counts
     }
 }
 

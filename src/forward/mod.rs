@@ -4,6 +4,7 @@
 
 mod address;
 mod cache;
+mod datagrams;
 mod query;
 mod received;
 mod route;

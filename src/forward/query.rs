@@ -21,6 +21,7 @@ pub struct Key {
 }
 
 /// An encoded query. Nothing of a client's message but its key is in it.
+#[derive(Clone)]
 pub(super) struct Query {
     pub bytes: Vec<u8>,
     /// Where the question's type starts.
@@ -60,7 +61,8 @@ impl Query {
 
     /// Whether `message` has this query's id and question (RFC 5452, section 9.1).
     pub fn is_answered_by(&self, message: &[u8]) -> bool {
-        let Some(header) = message.first_chunk::<HEADER_LEN>() else {
+        let header = message.first_chunk::<HEADER_LEN>();
+        let Some(header) = header.filter(|header| header[..2] == self.bytes[..2]) else {
             return false;
         };
         let (name, tail) = (HEADER_LEN..self.name_end, self.name_end..self.name_end + 4);
@@ -73,8 +75,6 @@ impl Query {
             Some(0) => !matches!(header[3] & wire::RCODE, 0 | 3) && header[6..10] == [0; 4],
             _ => false,
         };
-        header[..2] == self.bytes[..2]
-            && header[2] & (wire::QR | wire::OPCODE) == wire::QR
-            && same_question
+        header[2] & (wire::QR | wire::OPCODE) == wire::QR && same_question
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,15 +10,14 @@ use prometheus::IntCounter;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::address::{Address, Protocol};
+use super::datagrams::Datagrams;
 use super::query::Query;
 use crate::wire;
 
-/// How long a datagram may go unanswered before it is sent again.
-const RESEND_AFTER: Duration = Duration::from_secs(1);
 /// How long a reused connection may be silent before a new one is tried instead.
 const REDIAL_AFTER: Duration = Duration::from_millis(600);
 const MAX_IDLE_CONNECTIONS: usize = 32;
@@ -34,6 +32,7 @@ type Idle = VecDeque<(Instant, Box<dyn Stream>)>;
 
 pub(super) struct Transport {
     pub address: Address,
+    datagrams: Arc<Datagrams>,
     tls: Option<TlsConnector>,
     /// A connection carries one query at a time, as many servers answer in order and one slow name
     /// would hold up the rest.
@@ -44,6 +43,7 @@ pub(super) struct Transport {
 impl Transport {
     pub fn new(address: Address, tls: Option<TlsConnector>, bad_replies: IntCounter) -> Self {
         Self {
+            datagrams: Datagrams::new(address.socket, bad_replies.clone()),
             address,
             tls,
             idle: Mutex::default(),
@@ -54,14 +54,15 @@ impl Transport {
     /// The whole reply to `query`. The caller bounds the time.
     pub async fn exchange(&self, query: &Query) -> io::Result<Vec<u8>> {
         if self.address.protocol != Protocol::Udp {
-            return self.over_any_stream(query).await;
+            return Box::pin(self.over_any_stream(query)).await;
         }
-        if let Some(reply) = self.over_udp(query).await? {
+        if let Some(reply) = self.datagrams.exchange(query.clone()).await? {
             return Ok(reply);
         }
         let explain =
             |error| io::Error::other(format!("its reply needs TCP, which fails: {error}"));
-        self.over_any_stream(query).await.map_err(explain)
+        // Boxed, as TLS would make the future of every query several kilobytes large.
+        Box::pin(self.over_any_stream(query)).await.map_err(explain)
     }
 
     async fn over_any_stream(&self, query: &Query) -> io::Result<Vec<u8>> {
@@ -81,40 +82,6 @@ impl Transport {
     pub fn bad_reply(&self, what: &str) -> io::Error {
         self.bad_replies.inc();
         io::Error::new(io::ErrorKind::InvalidData, format!("its reply {what}"))
-    }
-
-    /// Nothing if the reply does not fit. Each query has a socket of its own, on a port that the
-    /// system draws at random.
-    async fn over_udp(&self, query: &Query) -> io::Result<Option<Vec<u8>>> {
-        let any: IpAddr = match self.address.socket.ip() {
-            IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let socket = UdpSocket::bind((any, 0)).await?;
-        socket.connect(self.address.socket).await?;
-        loop {
-            socket.send(&query.bytes).await?;
-            if let Ok(reply) =
-                tokio::time::timeout(RESEND_AFTER, self.receive(&socket, query)).await
-            {
-                return reply;
-            }
-        }
-    }
-
-    /// Waits past datagrams that answer something else: anyone can send those.
-    async fn receive(&self, socket: &UdpSocket, query: &Query) -> io::Result<Option<Vec<u8>>> {
-        const LIMIT: usize = wire::MAX_UDP_PAYLOAD as usize;
-        let mut buffer = vec![0; LIMIT + 1];
-        loop {
-            let length = socket.recv(&mut buffer).await?;
-            let message = &buffer[..length];
-            if query.is_answered_by(message) {
-                let whole = message.len() <= LIMIT && message[2] & wire::TC == 0;
-                return Ok(whole.then(|| message.to_vec()));
-            }
-            self.bad_replies.inc();
-        }
     }
 
     async fn connect(&self) -> io::Result<Box<dyn Stream>> {

@@ -200,7 +200,9 @@ impl Disk {
         Ok((purged, last.or(purged)))
     }
 
-    pub fn append(&self, entries: &[Entry]) -> Result<()> {
+    /// Returns the weight of each entry.
+    pub fn append(&self, entries: &[Entry]) -> Result<Vec<usize>> {
+        let mut weights = Vec::new();
         write(&self.database, |txn| {
             let mut table = txn.open_table(LOG)?;
             for entry in entries {
@@ -208,9 +210,11 @@ impl Disk {
                 table.insert(entry.position.index, &bytes[..])?;
                 let weight = bytes.len() as u64 + ENTRY_WEIGHT;
                 self.log_weight.fetch_add(weight, Ordering::Relaxed);
+                weights.push(weight as usize);
             }
             Ok(())
-        })
+        })?;
+        Ok(weights)
     }
 
     pub fn truncate_from(&self, index: u64) -> Result<()> {

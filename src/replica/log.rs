@@ -3,14 +3,15 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::{OptionalSend, RaftLogReader};
 
 use super::disk::Disk;
-use super::format;
+use super::tail::Tail;
 use super::types::{Entry, LogId, Types, Vote};
+use super::{format, lock};
 
 /// About how much of the log goes to a peer in one call.
 const BYTES_PER_CALL: usize = 1 << 20;
@@ -18,14 +19,19 @@ const BYTES_PER_CALL: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Log {
     disk: Arc<Disk>,
+    tail: Arc<Mutex<Tail>>,
 }
 
 impl Log {
     pub fn new(disk: Arc<Disk>) -> Self {
-        Self { disk }
+        let tail = Arc::default();
+        Self { disk, tail }
     }
 
     async fn read(&self, range: (Bound<u64>, Bound<u64>), bytes: usize) -> io::Result<Vec<Entry>> {
+        if let Some(entries) = lock(&self.tail).get(range) {
+            return Ok(entries);
+        }
         let entries = self
             .disk
             .run(move |disk| disk.entries(range, bytes))
@@ -85,18 +91,24 @@ impl RaftLogStorage<Types> for Log {
     where
         I: IntoIterator<Item = Entry> + OptionalSend,
     {
-        let entries: Vec<format::Entry> = entries.into_iter().map(Into::into).collect();
-        self.disk.run(move |disk| disk.append(&entries)).await?;
+        let entries: Vec<Entry> = entries.into_iter().collect();
+        let stored: Vec<format::Entry> = entries.iter().cloned().map(Into::into).collect();
+        let sizes = self.disk.run(move |disk| disk.append(&stored)).await?;
+        for (entry, bytes) in entries.into_iter().zip(sizes) {
+            lock(&self.tail).push(entry, bytes);
+        }
         callback.io_completed(Ok(()));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        lock(&self.tail).clear();
         let first = last.map_or(0, |last| last.index + 1);
         self.disk.run(move |disk| disk.truncate_from(first)).await
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        lock(&self.tail).purge_through(last.index);
         let last = last.into();
         self.disk.run(move |disk| disk.purge_through(last)).await
     }

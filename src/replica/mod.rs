@@ -17,6 +17,7 @@ mod peer;
 mod serving;
 mod shared;
 mod status;
+mod tail;
 mod types;
 
 use std::net::SocketAddr;

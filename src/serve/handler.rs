@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 use hickory_server::net::runtime::{Time, TokioTime};
 use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::op::{Header, HeaderCounts, Metadata, OpCode, ResponseCode};
@@ -19,6 +18,7 @@ use hickory_server::zone_handler::Queries;
 
 use super::Backend;
 use super::capture::Capture;
+use super::fast::Pending;
 use super::outside::{Asker, Lookups, Notes};
 use super::reply::Reply;
 use super::slow_lane::SlowLane;
@@ -73,8 +73,44 @@ impl Handler {
             self.backend.metrics.dropped_not_a_query.inc();
             return None;
         }
-        let started = Instant::now();
-        let attempt = AssertUnwindSafe(self.parse_and_handle(packet, client, protocol));
+        self.guard(
+            self.parse_and_handle(packet, client, protocol),
+            client,
+            protocol,
+        )
+        .await
+    }
+
+    /// The same for a query that the front end has left. One that only lacks outside names is
+    /// finished the front end's way, which saves parsing it and resolving it once more.
+    pub async fn take_over(
+        &self,
+        packet: &[u8],
+        client: SocketAddr,
+        pending: Option<Pending>,
+    ) -> Option<Vec<u8>> {
+        let finish = async |pending: Pending| {
+            let started = Instant::now();
+            let (reply, exchange) = pending.finish(&self.backend, packet, client).await?;
+            self.udp.record(&exchange, started.elapsed());
+            Some(reply)
+        };
+        if let Some(pending) = pending
+            && let Some(reply) = self.guard(finish(pending), client, Protocol::Udp).await
+        {
+            return Some(reply);
+        }
+        Box::pin(self.exchange(packet, client, Protocol::Udp)).await
+    }
+
+    /// Counts and logs the reply that `work` gives, or its panic.
+    async fn guard(
+        &self,
+        work: impl Future<Output = Option<Vec<u8>>>,
+        client: SocketAddr,
+        protocol: Protocol,
+    ) -> Option<Vec<u8>> {
+        let (started, attempt) = (Instant::now(), AssertUnwindSafe(work));
         let reply = attempt.catch_unwind().await;
         let reply = reply.inspect_err(|_| self.backend.metrics.panics.inc());
         let reply = reply.ok().flatten()?;
@@ -183,16 +219,9 @@ impl Handler {
 
         let mut draft = self.draft(form, question, Notes::default()).await;
         if let (Some(forwarder), [_, ..]) = (&self.backend.forwarder, &draft.notes.missing[..]) {
-            let (mut notes, is_optional) =
-                (draft.notes, draft.reply.rcode() == ResponseCode::NoError);
-            let fetches = notes
-                .missing
-                .iter()
-                .map(|key| forwarder.fetch(key, is_optional));
-            let outcomes = join_all(fetches).await;
-            notes.known.extend(notes.missing.drain(..).zip(outcomes));
+            draft.notes.complete(forwarder, draft.reply.rcode()).await;
             // From the start again, so that the cluster's part is as of now.
-            draft = self.draft(form, question, notes).await;
+            draft = self.draft(form, question, draft.notes).await;
         }
         if let addresses @ [_, _, ..] = draft.reply.addresses_mut() {
             let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::join_all;
 use hickory_server::proto::op::ResponseCode;
 
 use super::Backend;
@@ -61,6 +62,20 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// Fetches what is missing. `draft` is the code of the answer that was made without it.
+    pub async fn complete(&mut self, forwarder: &Arc<Forwarder>, draft: ResponseCode) {
+        let fetch = async |key: Key| {
+            let outcome = forwarder.fetch(&key, draft == ResponseCode::NoError).await;
+            (key, outcome)
+        };
+        if self.missing.len() > 1 {
+            let all = join_all(self.missing.drain(..).map(fetch));
+            self.known.extend(all.await);
+        } else if let Some(only) = self.missing.pop() {
+            self.known.push(fetch(only).await);
+        }
+    }
+
     pub fn cache_use(&self) -> Option<CacheUse> {
         self.known.iter().map(|(_, outcome)| outcome.cache).max()
     }

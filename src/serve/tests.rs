@@ -10,7 +10,7 @@ use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::op::{Message, ResponseCode};
 use hickory_server::proto::rr::Record;
 
-use super::fast::FastPath;
+use super::fast::{FastPath, Pending};
 use super::*;
 use crate::model::{Change, Command, SourceId};
 use crate::testing::{Rig, delete, endpoints, file, options, put, write};
@@ -45,16 +45,19 @@ impl Paths {
         }
     }
 
-    fn fast(&mut self, packet: &[u8]) -> Option<Vec<u8>> {
+    fn front_end(&mut self, packet: &[u8]) -> Result<Vec<u8>, Option<Pending>> {
         let (backend, mut out) = (&self.handler.backend, Vec::new());
-        let snapshot = backend.store.snapshot();
-        (self.fast).answer(
-            backend,
-            (&snapshot, std::time::Instant::now()),
-            (packet, CLIENT),
-            &mut out,
-        )?;
-        Some(out)
+        let (snapshot, now) = (backend.store.snapshot(), std::time::Instant::now());
+        (self.fast).answer(backend, (&snapshot, now), (packet, CLIENT), &mut out)?;
+        Ok(out)
+    }
+
+    /// The front end's reply, at once or when it has its outside names.
+    fn fast(&mut self, packet: &[u8]) -> Option<Vec<u8>> {
+        self.front_end(packet).map(Some).unwrap_or_else(|pending| {
+            let finish = pending?.finish(&self.handler.backend, packet, CLIENT);
+            self.runtime.block_on(finish).map(|(reply, _)| reply)
+        })
     }
 
     fn slow(&self, packet: &[u8], protocol: Protocol) -> Option<Vec<u8>> {

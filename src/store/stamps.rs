@@ -66,6 +66,11 @@ impl Stamps {
             Topic::Layout => 0,
             Topic::AllServices(platform) => 1 + platform as u32,
             Topic::Address(_) => FIXED_SLOTS + hash(topic) % ADDRESS_SLOTS,
+            // A denial looks for a service of each platform, and so reads one line of memory.
+            Topic::Service(key) => {
+                let name = self.hasher.hash_one((key.cluster, key.namespace, key.name));
+                FIXED_SLOTS + ADDRESS_SLOTS + name as u32 % NAME_SLOTS
+            }
             _ => FIXED_SLOTS + ADDRESS_SLOTS + hash(topic) % NAME_SLOTS,
         })
     }

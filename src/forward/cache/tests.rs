@@ -146,11 +146,8 @@ fn a_flood_of_names_stays_within_the_size_and_leaves_a_name_that_is_in_use() {
             assert_eq!(served(&cache, start, 0), "Success [60]");
         }
     }
-    let [successes, denials] = cache.counts();
-    assert!(
-        (50..=96).contains(&successes) && (10..=32).contains(&denials),
-        "{successes} {denials}"
-    );
+    let held: u64 = cache.counts().iter().sum();
+    assert!((60..=128).contains(&held), "{held}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! It holds no DNS policy. A packet that is anything but a plain, cheap query is left to the
 //! handler.
 
-mod doorkeeper;
+mod pending;
 mod query;
 mod template;
 
@@ -14,13 +14,12 @@ use quick_cache::unsync::Cache;
 
 use super::Backend;
 use super::outside::{Asker, Lookups};
-use crate::forward::Dnssec;
+use crate::doorkeeper::{Doorkeeper, Visit};
 use crate::metrics::Exchange;
 use crate::model::{MAX_NAME_LEN, NameRef};
 use crate::resolve::Question;
 use crate::store::Snapshot;
-use crate::wire;
-use doorkeeper::Doorkeeper;
+pub use pending::Pending;
 use query::PlainQuery;
 use template::Template;
 
@@ -81,37 +80,17 @@ impl FastPath {
         std::mem::take(&mut self.encoded)
     }
 
-    /// Writes the reply to `packet` into `out`; nothing if the handler must give it.
+    /// Writes the reply to `packet` into `out`, or leaves it to the handler.
     pub fn answer(
         &mut self,
         backend: &Backend,
         (snapshot, now): (&Snapshot<'_>, Instant),
         (packet, client): (&[u8], SocketAddr),
         out: &mut Vec<u8>,
-    ) -> Option<Exchange> {
-        let query = PlainQuery::parse(packet)?;
-        let dnssec = Dnssec {
-            ok: query.edns.is_some_and(|edns| edns.dnssec_ok),
-            checking_disabled: query.header[3] & wire::CD != 0,
-        };
-        let asker = Asker::new(
-            backend,
-            client.ip(),
-            dnssec,
-            query.header[3] & wire::AD != 0,
-        );
-        let mut replay = |template: &Template| {
-            template.replay(&query, out);
-            Some(Exchange {
-                client,
-                qtype: query.qtype.into(),
-                dnssec_ok: dnssec.ok,
-                request_len: packet.len(),
-                rcode: template.rcode,
-                responder: template.responder,
-                cache: template.cache,
-            })
-        };
+    ) -> Result<Exchange, Option<Pending>> {
+        let query = PlainQuery::parse(packet).ok_or(None)?;
+        let asker = query.asker(backend, client);
+        let mut replay = |template: &Template| Ok(template.replay(&query, client, out));
         let fresh = |template: &&Template| template.holds(snapshot, now);
 
         let mut buffer: KeyBuffer = [0; _];
@@ -125,11 +104,11 @@ impl FastPath {
         };
 
         let question = Question {
-            name: NameRef::from_wire(&key[..query.name.len()])?,
+            name: NameRef::from_wire(&key[..query.name.len()]).ok_or(None)?,
             qtype: query.qtype.into(),
         };
         if backend.resolver.is_costly(question.name) {
-            return None;
+            return Err(None);
         }
         let reader = snapshot.reader();
         let lookups = Lookups {
@@ -142,7 +121,8 @@ impl FastPath {
         let answer = backend.resolver.resolve(question, &reader, &lookups);
         let notes = lookups.notes.into_inner();
         if !notes.missing.is_empty() {
-            return None;
+            let draft = answer.rcode;
+            return Err(Some(Pending { notes, draft }));
         }
 
         let mut generic_buffer: KeyBuffer = [0; _];
@@ -156,15 +136,20 @@ impl FastPath {
                 if let Some(template) = self.generic.get(&*key).filter(fresh) {
                     return replay(template);
                 }
-                let name = NameRef::from_wire(&key[..name_len])?;
+                let name = NameRef::from_wire(&key[..name_len]).ok_or(None)?;
                 (&mut self.generic, &*key, name)
             }
             None => (&mut self.by_question, key, question.name),
         };
-        let template = Template::build(name, query.qtype, asker, answer, (reader.basis(), &notes))?;
+        let template = Template::build(name, query.qtype, asker, answer, (reader.basis(), &notes));
+        let template = template.ok_or(None)?;
         let (keep, turn) = match outdated {
             Some((_, old)) => (true, old.turn()),
-            None => self.doorkeeper.visit(key),
+            None => {
+                // Its ticket spreads the clients even of replies that are never kept.
+                let Visit { is_first, ticket } = self.doorkeeper.visit(key);
+                (!is_first, ticket)
+            }
         };
         template.set_turn(turn);
         let exchange = replay(&template);

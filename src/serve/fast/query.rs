@@ -1,6 +1,11 @@
 //! Recognises the queries that ordinary clients send, without copying or allocating.
 
+use std::net::SocketAddr;
+
+use crate::forward::Dnssec;
 use crate::model::NameRef;
+use crate::serve::Backend;
+use crate::serve::outside::Asker;
 use crate::wire::{self, HEADER_LEN, QUESTION_TAIL_LEN, read_u16};
 
 const CLASS_IN: u16 = 1;
@@ -17,6 +22,8 @@ pub struct PlainQuery<'a> {
     /// The name, type and class.
     pub question: &'a [u8],
     pub edns: Option<Edns>,
+    /// Of the whole packet.
+    pub len: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +54,20 @@ impl<'a> PlainQuery<'a> {
             qtype: read_u16(question, name_len)?,
             question,
             edns,
+            len: packet.len(),
         })
+    }
+
+    pub fn dnssec_ok(&self) -> bool {
+        self.edns.is_some_and(|edns| edns.dnssec_ok)
+    }
+
+    pub fn asker(&self, backend: &Backend, client: SocketAddr) -> Asker {
+        let dnssec = Dnssec {
+            ok: self.dnssec_ok(),
+            checking_disabled: self.header[3] & wire::CD != 0,
+        };
+        Asker::new(backend, client.ip(), dnssec, self.header[3] & wire::AD != 0)
     }
 }
 

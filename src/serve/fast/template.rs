@@ -1,6 +1,7 @@
 //! An encoded reply, and its adaptation to one query.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use hickory_server::proto::serialize::binary::BinDecoder;
 use hickory_server::zone_handler::Queries;
 
 use super::query::PlainQuery;
-use crate::metrics::CacheUse;
+use crate::metrics::{CacheUse, Exchange};
 use crate::model::NameRef;
 use crate::resolve::{Answer, Responder};
 use crate::serve::outside::{Asker, Notes};
@@ -21,9 +22,9 @@ pub struct Template {
     basis: Basis,
     /// When a TTL from an upstream counts down.
     valid_until: Option<Instant>,
-    pub cache: Option<CacheUse>,
-    pub rcode: ResponseCode,
-    pub responder: Responder,
+    cache: Option<CacheUse>,
+    rcode: ResponseCode,
+    responder: Responder,
     header: [u8; HEADER_LEN],
     /// Everything after the question, ending with an OPT record.
     records: Box<[u8]>,
@@ -95,7 +96,12 @@ impl Template {
         self.records.len()
     }
 
-    pub fn replay(&self, query: &PlainQuery<'_>, out: &mut Vec<u8>) {
+    pub fn replay(
+        &self,
+        query: &PlainQuery<'_>,
+        client: SocketAddr,
+        out: &mut Vec<u8>,
+    ) -> Exchange {
         let mut header = self.header;
         header[..2].copy_from_slice(&query.header[..2]);
         header[2] |= query.header[2] & wire::RD;
@@ -123,5 +129,14 @@ impl Template {
             }
         }
         wire::fit(out, wire::udp_limit(query.edns.map(|edns| edns.payload)));
+        Exchange {
+            client,
+            qtype: query.qtype.into(),
+            dnssec_ok: query.dnssec_ok(),
+            request_len: query.len,
+            rcode: self.rcode,
+            responder: self.responder,
+            cache: self.cache,
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! `recvmmsg` and `sendmmsg`, with each reply sent from the address that was asked. The safe
-//! wrappers cannot give each message of a batch its own source, so this is the crate's only
-//! `unsafe` code.
+//! wrappers cannot give each message of a batch its own source, hence the `unsafe` code.
 #![allow(unsafe_code)]
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};

@@ -12,12 +12,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use hickory_server::net::xfer::Protocol;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::fast::FastPath;
+use super::fast::{FastPath, Pending};
 use super::handler::Handler;
 #[cfg(target_os = "linux")]
 use linux::Batch as Native;
@@ -65,6 +67,14 @@ pub struct Worker {
     pub stop: CancellationToken,
 }
 
+/// A query that the front end has left to the handler.
+struct Left<Route> {
+    packet: Vec<u8>,
+    client: SocketAddr,
+    pending: Option<Pending>,
+    route: Route,
+}
+
 pub struct WorkerHandle {
     socket: Arc<UdpSocket>,
     thread: JoinHandle<()>,
@@ -96,7 +106,8 @@ impl Worker {
         let backend = &self.handler.backend;
         let shard = backend.metrics.shard(self.handler.series(Protocol::Udp));
         let (mut datagrams, mut fast) = (D::new(), FastPath::new(cache_bytes));
-        let mut answered = Vec::new();
+        let (mut answered, mut others) = (Vec::new(), Vec::new());
+        crate::tuning::prefer_short_turns();
         // A hit on an outside name may start a prefetch.
         let _context = self.runtime.enter();
         while !self.stop.is_cancelled() {
@@ -115,16 +126,18 @@ impl Worker {
                 };
                 let attempt = || fast.answer(backend, (&snapshot, started), (packet, client), out);
                 match catch_unwind(AssertUnwindSafe(attempt)) {
-                    Ok(Some(exchange)) => {
+                    Ok(Ok(exchange)) => {
                         if let Some(log) = &backend.query_log {
                             log.record(client, Protocol::Udp, out, started.elapsed());
                         }
                         answered.push((exchange, out.len()));
                     }
-                    Ok(None) => {
-                        let packet = packet.to_vec();
-                        self.hand_over::<D>(packet, client, datagrams.route(index));
-                    }
+                    Ok(Err(pending)) => others.push(Left {
+                        packet: packet.to_vec(),
+                        client,
+                        pending,
+                        route: datagrams.route(index),
+                    }),
                     Err(_) => {
                         backend.metrics.panics.inc();
                         out.clear();
@@ -147,21 +160,36 @@ impl Worker {
             if lost > 0 {
                 backend.metrics.dropped_unsent.inc_by(lost as u64);
             }
+            if !others.is_empty() {
+                self.hand_over::<D>(std::mem::take(&mut others));
+            }
         }
     }
 
-    fn hand_over<D: Datagrams>(&self, packet: Vec<u8>, client: SocketAddr, route: D::Route) {
-        let Ok(permit) = Arc::clone(&self.in_handler).try_acquire_owned() else {
-            self.handler.backend.metrics.dropped_overload.inc();
-            return;
-        };
+    /// As one task, so that the handler's thread is woken once.
+    fn hand_over<D: Datagrams>(&self, queries: Vec<Left<D::Route>>) {
+        let (count, permit) = (queries.len(), || {
+            Arc::clone(&self.in_handler).try_acquire_owned().ok()
+        });
+        let admitted: Vec<_> = queries
+            .into_iter()
+            .zip(std::iter::from_fn(permit))
+            .collect();
         let (handler, socket) = (Arc::clone(&self.handler), Arc::clone(&self.socket));
+        (handler.backend.metrics.dropped_overload).inc_by((count - admitted.len()) as u64);
         let task = async move {
-            let reply = handler.exchange(&packet, client, Protocol::Udp).await;
-            if reply.is_some_and(|reply| D::send_one(&socket, route, &reply).is_err()) {
-                handler.backend.metrics.dropped_unsent.inc();
-            }
-            drop(permit);
+            let (handler, socket) = (&handler, &socket);
+            let answer = |(query, permit): (Left<_>, _)| async move {
+                let reply = handler
+                    .take_over(&query.packet, query.client, query.pending)
+                    .await;
+                if reply.is_some_and(|reply| D::send_one(socket, query.route, &reply).is_err()) {
+                    handler.backend.metrics.dropped_unsent.inc();
+                }
+                drop(permit);
+            };
+            let mut answers: FuturesUnordered<_> = admitted.into_iter().map(answer).collect();
+            while answers.next().await.is_some() {}
         };
         self.tasks.spawn_on(task, &self.runtime);
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{BoxFuture, FutureExt};
-use futures_util::stream::{BoxStream, ReadyChunks, StreamExt};
-use tokio::time::{Instant, sleep, sleep_until};
+use futures_util::stream::{BoxStream, Fuse, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests};
@@ -17,7 +17,9 @@ use crate::model::{ObjectId, Platform, SourceId, SourceVersion as Version, Times
 use crate::source::publisher::Wanted;
 use crate::source::{Intake, Publisher, SinkError, Source};
 
-/// Events that arrive while a commit is under way share the next one, up to this many.
+/// A commit costs far more than an event. So an event that comes this soon after one waits for
+/// others until this much time has passed, or there are that many.
+const COMMIT_PAUSE: Duration = Duration::from_millis(10);
 const EVENTS_PER_COMMIT: usize = 512;
 /// How often to ask whether a missing kind has appeared.
 const ABSENT_POLL: Duration = Duration::from_secs(2);
@@ -139,6 +141,7 @@ impl Informer {
             backoff,
             cursor,
             watch: Watch::open(&self.requests, cursor, Duration::ZERO),
+            committed_at: Instant::now(),
             resync: None,
             resync_at: Instant::now() + resync_pause(self.resync, took),
         };
@@ -178,14 +181,14 @@ async fn reconcile(
 
 /// One connection of the watch.
 struct Watch<'a> {
-    events: ReadyChunks<BoxStream<'a, Result<Event, ApiError>>>,
+    events: Fuse<BoxStream<'a, Result<Event, ApiError>>>,
     connected_at: Option<Instant>,
 }
 
 impl<'a> Watch<'a> {
     fn open(requests: &'a Requests, from: Version, pause: Duration) -> Self {
         Self {
-            events: requests.watch(from, pause).ready_chunks(EVENTS_PER_COMMIT),
+            events: requests.watch(from, pause).fuse(),
             connected_at: None,
         }
     }
@@ -208,6 +211,7 @@ struct Session<'a> {
     /// The records hold every change up to this version.
     cursor: Version,
     watch: Watch<'a>,
+    committed_at: Instant,
     resync: Option<Resync<'a>>,
     resync_at: Instant,
 }
@@ -221,8 +225,11 @@ impl Session<'_> {
             }
         };
         tokio::select! {
-            events = self.watch.events.next() => match events {
-                Some(events) => self.apply(events).await?,
+            event = self.watch.events.next() => match event {
+                Some(first) => {
+                    let events = self.gather(first).await;
+                    self.apply(events).await?;
+                }
                 None => self.reopen(),
             },
             listing = resync => match listing {
@@ -231,6 +238,18 @@ impl Session<'_> {
             },
         }
         Ok(())
+    }
+
+    async fn gather(&mut self, first: Result<Event, ApiError>) -> Vec<Result<Event, ApiError>> {
+        let (mut events, until) = (vec![first], self.committed_at + COMMIT_PAUSE);
+        while events.len() < EVENTS_PER_COMMIT
+            && events.last().is_some_and(Result::is_ok)
+            && Instant::now() < until
+            && let Ok(Some(event)) = timeout_at(until, self.watch.events.next()).await
+        {
+            events.push(event);
+        }
+        events
     }
 
     async fn apply(&mut self, events: Vec<Result<Event, ApiError>>) -> Result<(), Stop> {
@@ -281,6 +300,7 @@ impl Session<'_> {
             self.publisher
                 .publish(wanted, now, Some(self.cursor))
                 .await?;
+            self.committed_at = Instant::now();
             let now = Timestamp::from(SystemTime::now());
             (triggers.into_iter()).for_each(|at| report.metrics.programmed(now.since(at)));
         }

@@ -145,7 +145,7 @@ impl Server {
     /// Each held object's name and the version that it is from, once the informer is idle.
     async fn held(&self) -> String {
         // Virtual time moves only when no task can run.
-        sleep(Duration::from_millis(1)).await;
+        sleep(2 * COMMIT_PAUSE).await;
         let describe = |(_, object): (_, &Arc<Object>)| match &**object {
             Object::Endpoints(set) => format!("{}{}", set.claim.name, set.endpoints[0].address),
             other => panic!("{other:?}"),
@@ -167,6 +167,20 @@ async fn a_slow_resync_neither_holds_up_the_watch_nor_undoes_it() {
     list.page(20, &[("a", 1), ("b", 2)], "");
     assert_eq!(server.held().await, "a21 c23");
     assert_eq!(server.report.metrics.repairs.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_event_is_committed_at_once_and_a_stream_of_them_in_batches() {
+    let (server, events) = Server::synced(RESYNC).await;
+    let changes = || *server.memory.changes.lock().unwrap();
+    server.held().await;
+    for version in 11..=110 {
+        events.send("MODIFIED", &object("a", version));
+        sleep(COMMIT_PAUSE / 10).await;
+        assert!(changes() > 2);
+    }
+    assert_eq!(server.held().await, "a110 b2");
+    assert!((12..=14).contains(&changes()), "{}", changes());
 }
 
 #[tokio::test(start_paused = true)]

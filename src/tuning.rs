@@ -1,0 +1,32 @@
+//! Two hints to Linux that have no safe wrapper. Either may be refused, and nothing then changes.
+#![allow(unsafe_code)]
+
+/// Asks for short turns on the CPU for this thread, which gives it no larger share. From Linux
+/// 6.12, it then runs as soon as a query wakes it, and not when a commit on its core has finished.
+pub fn prefer_short_turns() {
+    #[cfg(target_os = "linux")]
+    {
+        const SHORTEST_TURN_NANOS: u64 = 100_000;
+        // SAFETY: it holds only integers.
+        let mut settings: libc::sched_attr = unsafe { std::mem::zeroed() };
+        let size = size_of_val(&settings);
+        // SAFETY: `settings` has `size` writable bytes.
+        let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0) };
+        if read == 0 && settings.sched_policy == libc::SCHED_OTHER as u32 {
+            settings.sched_runtime = SHORTEST_TURN_NANOS;
+            // SAFETY: `settings` says its own size, as the kernel wrote it.
+            unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0) };
+        }
+    }
+}
+
+/// Has glibc give large blocks back when they are freed. Left alone, it learns to keep blocks the
+/// size of a list's page or a snapshot's chunk, in the heap of every thread that ever had one.
+/// Call it before there are other threads.
+pub fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it only stores a number.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
+}
