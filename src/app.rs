@@ -103,7 +103,8 @@ impl App {
             draining: AtomicBool::new(false),
         });
         log_stored(&node);
-        tracing::info!(node = name, dns = %addresses, http = %http.local_addr()?, peer, "listening");
+        let workers = config.workers();
+        tracing::info!(node = name, dns = %addresses, http = %http.local_addr()?, peer, workers, "listening");
         Ok(Self {
             _http: AbortOnDropHandle::new(tokio::spawn(api::serve(http, Arc::clone(&node)))),
             sources: AbortOnDropHandle::new(tokio::spawn(duty::run(Arc::clone(&node), sources))),

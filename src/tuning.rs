@@ -20,13 +20,21 @@ pub fn prefer_short_turns() {
     }
 }
 
-/// Has glibc give large blocks back when they are freed. Left alone, it learns to keep blocks the
-/// size of a list's page or a snapshot's chunk, in the heap of every thread that ever had one.
-/// Call it before there are other threads.
-pub fn return_large_blocks() {
+/// Has glibc give large blocks back when they are freed, and keep two heaps for each worker. Left
+/// alone, it gives each thread a heap, and learns to keep in each the blocks of a list's page or a
+/// snapshot's chunk. Call it before there are other threads.
+#[cfg_attr(
+    not(all(target_os = "linux", target_env = "gnu")),
+    expect(unused_variables)
+)]
+pub fn limit_heaps(workers: std::num::NonZeroUsize) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it only stores a number.
+    // SAFETY: these only store numbers.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
-    };
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        libc::mallopt(
+            libc::M_ARENA_MAX,
+            2 * workers.get().min(1024) as libc::c_int,
+        );
+    }
 }

@@ -156,7 +156,7 @@ fn start_logging(level: tracing::Level, format: LogFormat) {
 }
 
 fn serve(config: &Config) -> Result<(), StartError> {
-    crate::tuning::return_large_blocks();
+    crate::tuning::limit_heaps(config.workers());
     // The soft limit is often 1,024 for the sake of select(2). Without a raise we only take fewer
     // connections.
     if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {

@@ -119,7 +119,7 @@ pub(super) struct Cache {
 impl Cache {
     pub fn new(options: CacheOptions) -> Self {
         let weight = |key: &Key, entry: &Arc<Entry>| {
-            (ENTRY_OVERHEAD + key.name.as_ref().wire().len() + entry.reply.len()) as u32
+            (ENTRY_OVERHEAD + key.name().wire().len() + entry.reply.len()) as u32
         };
         let builder = moka::sync::Cache::builder()
             .max_capacity(options.bytes)
@@ -167,9 +167,9 @@ impl Cache {
         entry
     }
 
-    /// moka would turn a newcomer away from a full cache too, but after the work of taking it in.
+    /// Names that were asked for only once get a quarter of the cache, and a flood of them no more.
     fn turns_away(&self, key: &Key) -> bool {
-        self.entries.weighted_size() >= self.options.bytes / 100 * 99
+        self.entries.weighted_size() >= self.options.bytes / 4
             && self.doorkeeper.visit(key).is_first
             && !self.entries.contains_key(key)
     }

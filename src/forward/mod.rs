@@ -23,7 +23,7 @@ use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 use ipnet::IpNet;
 use serde::Serialize;
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 
 pub use address::{Target, parse_targets};
 pub use cache::{CacheOptions, Outcome};
@@ -58,8 +58,17 @@ pub struct Options {
     pub cache: CacheOptions,
 }
 
-/// Gets the reply, or is closed without one.
-type Flight = watch::Receiver<Option<Arc<Entry>>>;
+/// Is set to the reply, or to none.
+type Flight = Arc<SetOnce<Option<Arc<Entry>>>>;
+
+/// Ends a flight when it is dropped, so a panic does not leave its name stuck.
+struct Landing<'a>(&'a Forwarder, &'a Key);
+
+impl Drop for Landing<'_> {
+    fn drop(&mut self) {
+        self.0.flights().remove(self.1);
+    }
+}
 
 pub struct Forwarder {
     /// The most specific first.
@@ -192,9 +201,8 @@ impl Forwarder {
             entry,
             cache: CacheUse::Miss,
         };
-        let route = self.route(key.name.as_ref());
-        let Some(route) = route.filter(|_| !self.is_loop_check(key.name.as_ref(), key.qtype))
-        else {
+        let route = self.route(key.name());
+        let Some(route) = route.filter(|_| !self.is_loop_check(key.name(), key.qtype())) else {
             return miss(Err(ResponseCode::Refused));
         };
         let place = route.clients.try_acquire().ok();
@@ -211,7 +219,7 @@ impl Forwarder {
                 ),
             }
         };
-        let Some(mut flight) = flight else {
+        let Some(flight) = flight else {
             self.metrics.rejects.inc();
             return stale.unwrap_or(miss(Err(ResponseCode::Refused)));
         };
@@ -222,8 +230,8 @@ impl Forwarder {
             true => SHORT_PATIENCE,
             false => PATIENCE,
         };
-        let reply = tokio::time::timeout(patience, flight.wait_for(Option::is_some)).await;
-        match reply.ok().and_then(|reply| reply.ok()?.clone()) {
+        let reply = tokio::time::timeout(patience, flight.wait()).await;
+        match reply.ok().and_then(Option::clone) {
             Some(entry) if entry.reply.verdict != Verdict::Failure => miss(Ok(entry)),
             failure => {
                 held.inspect(|entry| entry.stand_in());
@@ -242,28 +250,24 @@ impl Forwarder {
         flights: &mut HashMap<Key, Flight>,
         key: &Key,
     ) -> Option<Flight> {
-        // A closed one ended in a panic.
-        if let Some(flight) = flights
-            .get(key)
-            .filter(|flight| flight.has_changed().is_ok())
-        {
-            return Some(flight.clone());
+        if let Some(flight) = flights.get(key) {
+            return Some(Arc::clone(flight));
         }
-        let route = self.route(key.name.as_ref());
+        let route = self.route(key.name());
         let route = route.filter(|_| flights.len() < self.max_flights)?;
         let permit = Arc::clone(&route.flights).try_acquire_owned().ok()?;
         if route.is_broken() {
             self.metrics.all_down.inc();
         }
-        let (sender, flight) = watch::channel(None);
-        flights.insert(key.clone(), flight.clone());
-        let (this, key) = (Arc::clone(self), key.clone());
+        let flight = Flight::default();
+        flights.insert(key.clone(), Arc::clone(&flight));
+        let (this, key, outcome) = (Arc::clone(self), key.clone(), Arc::clone(&flight));
         tokio::spawn(async move {
-            let reply = this.route(key.name.as_ref())?.ask(&key).await;
+            let landing = Landing(&this, &key);
+            let reply = this.route(key.name())?.ask(&key).await;
             let entry = reply.map(|reply| this.cache.put(&key, reply));
-            this.flights().remove(&key);
-            drop(permit);
-            sender.send(entry).ok()
+            drop((landing, permit));
+            outcome.set(entry).ok()
         });
         Some(flight)
     }

@@ -1,8 +1,11 @@
 //! A question for an upstream, and how its reply is told from any other message.
 
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
 use hickory_server::proto::rr::RecordType;
 
-use crate::model::Name;
+use crate::model::{Name, NameRef};
 use crate::wire::{self, HEADER_LEN, read_u16};
 
 /// The bits of a query that change an upstream's answer.
@@ -12,12 +15,40 @@ pub struct Dnssec {
     pub checking_disabled: bool,
 }
 
-/// Equal keys share one upstream query and one cache entry.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+/// Equal keys share one upstream query and one cache entry. Cloning one is cheap.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key {
-    pub name: Name,
-    pub qtype: RecordType,
-    pub dnssec: Dnssec,
+    /// Of the rest. It comes first, so that unequal keys differ at once.
+    hash: u64,
+    name: Arc<Name>,
+    qtype: RecordType,
+    dnssec: Dnssec,
+}
+
+impl Key {
+    pub fn new(name: Name, qtype: RecordType, dnssec: Dnssec) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        Self {
+            hash: HASHER.hash_one((&name, qtype, dnssec)),
+            name: name.into(),
+            qtype,
+            dnssec,
+        }
+    }
+
+    pub fn name(&self) -> NameRef<'_> {
+        Name::as_ref(&self.name)
+    }
+
+    pub fn qtype(&self) -> RecordType {
+        self.qtype
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 /// An encoded query. Nothing of a client's message but its key is in it.
@@ -48,7 +79,7 @@ impl Query {
             0,
             edns.into(),
         ];
-        let (name, qtype) = (key.name.as_ref().wire(), u16::from(key.qtype));
+        let (name, qtype) = (key.name().wire(), u16::from(key.qtype()));
         let [size_high, size_low] = wire::MAX_UDP_PAYLOAD.to_be_bytes();
         let dnssec_ok = u8::from(key.dnssec.ok) << 7;
         let opt = [0, 0, 41, size_high, size_low, 0, 0, dnssec_ok, 0, 0, 0];

@@ -125,7 +125,7 @@ fn decode(bytes: &[u8], qtype: RecordType) -> Option<Sections> {
         .read_slice(wire::question_end(bytes)? - wire::HEADER_LEN)
         .ok()?;
     let mut section = |count: u16| -> Option<Vec<Record>> {
-        let mut records = Vec::new();
+        let mut records = Vec::with_capacity(count.min(16).into());
         for _ in 0..count {
             let record = record(&mut decoder)?;
             match record.record_type() {

@@ -7,11 +7,7 @@ use super::*;
 use crate::testing::forwarder;
 
 fn key(name: &str) -> Key {
-    Key {
-        name: name.parse().unwrap(),
-        qtype: RecordType::A,
-        dnssec: Dnssec::default(),
-    }
+    Key::new(name.parse().unwrap(), RecordType::A, Default::default())
 }
 
 /// The milliseconds that it took, and the outcome.

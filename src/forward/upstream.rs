@@ -81,7 +81,7 @@ impl Upstream {
     pub async fn ask(&self, key: &Key) -> Option<Received> {
         let started = Instant::now();
         let reply = self.exchange(key).await.inspect_err(|error| {
-            tracing::debug!(upstream = %self.transport.address, name = %key.name, %error, "no reply");
+            tracing::debug!(upstream = %self.transport.address, name = %key.name(), %error, "no reply");
             self.suspect();
         });
         let reply = reply.ok()?;
@@ -92,7 +92,7 @@ impl Upstream {
     async fn exchange(&self, key: &Key) -> io::Result<Received> {
         let attempt = async |edns| {
             let bytes = self.transport.exchange(&Query::new(key, edns)).await?;
-            let reply = Received::new(&bytes, key.qtype, Instant::now());
+            let reply = Received::new(&bytes, key.qtype(), Instant::now());
             reply.ok_or_else(|| self.transport.bad_reply("is garbled"))
         };
         let mut reply = attempt(true).await?;
@@ -108,15 +108,7 @@ impl Upstream {
 
     async fn probe(&self, name: Name, qtype: RecordType) -> io::Result<Received> {
         let dnssec = Default::default();
-        timeout(
-            PROBE_TIMEOUT,
-            self.exchange(&Key {
-                name,
-                qtype,
-                dnssec,
-            }),
-        )
-        .await?
+        timeout(PROBE_TIMEOUT, self.exchange(&Key::new(name, qtype, dnssec))).await?
     }
 
     /// Runs until it is dropped.

@@ -93,7 +93,7 @@ pub struct Lookups<'a> {
 impl Lookups<'_> {
     fn sections(&self, forwarder: &Arc<Forwarder>, key: Key) -> Option<Sections> {
         let notes = &mut *self.notes.borrow_mut();
-        let qtype = key.qtype;
+        let qtype = key.qtype();
         let index = match notes.known.iter().position(|(known, _)| *known == key) {
             Some(index) => index,
             None => {
@@ -124,11 +124,7 @@ impl Outside for Lookups<'_> {
             forwarder.note_refusal(self.asker.address, question.name, question.qtype);
             return None;
         }
-        let key = Key {
-            name: question.name.to_name(),
-            qtype: question.qtype,
-            dnssec: self.asker.dnssec,
-        };
+        let key = Key::new(question.name.to_name(), question.qtype, self.asker.dnssec);
         let sections = self.sections(forwarder, key);
         let sections = sections.unwrap_or(Sections::failure(ResponseCode::ServFail));
         Some(Answer {

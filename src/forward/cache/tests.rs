@@ -16,11 +16,7 @@ fn cache(bytes: u64) -> Cache {
 }
 
 fn key(name: &str) -> Key {
-    Key {
-        name: name.parse().unwrap(),
-        qtype: RecordType::A,
-        dnssec: Default::default(),
-    }
+    Key::new(name.parse().unwrap(), RecordType::A, Default::default())
 }
 
 /// With an address for each of `ttls`, and an SOA record with this TTL and minimum.
@@ -130,24 +126,22 @@ fn a_prefetch_is_due_once_in_the_last_tenth_of_a_ttl() {
 }
 
 #[test]
-fn a_flood_of_names_stays_within_the_size_and_leaves_a_name_that_is_in_use() {
-    let (cache, start) = (cache(64 << 10), Instant::now());
+fn new_names_fill_a_quarter_repeated_ones_the_whole_and_neither_pushes_out_a_name_in_use() {
+    let (cache, start) = (cache(1 << 20), Instant::now());
     let found = message(ResponseCode::NoError, &[60], None);
     let absent = message(ResponseCode::NXDomain, &[], Some((9, 9)));
     put(&cache, "a.test", &found, start);
-    for n in 0..5000 {
-        put(
-            &cache,
-            &format!("n{n}.test"),
-            [&found, &absent][n % 2],
-            start,
-        );
-        if n % 200 == 0 {
-            assert_eq!(served(&cache, start, 0), "Success [60]");
+    for (visits, expected) in [(1, 400..600), (2, 1600..2048)] {
+        for n in 0..5000 {
+            let (name, message) = (format!("n{n}.v{visits}.test"), [&found, &absent][n % 2]);
+            (0..visits).for_each(|_| drop(put(&cache, &name, message, start)));
+            if n % 200 == 0 {
+                assert_eq!(served(&cache, start, 0), "Success [60]");
+            }
         }
+        let held: u64 = cache.counts().iter().sum();
+        assert!(expected.contains(&held), "{held}");
     }
-    let held: u64 = cache.counts().iter().sum();
-    assert!((60..=128).contains(&held), "{held}");
 }
 
 #[test]

@@ -160,7 +160,8 @@ async fn reconcile(
     better: impl Fn(&ObjectId) -> bool,
 ) -> Result<usize, SinkError> {
     let report = publisher.report;
-    report.retain_problems(|id| better(id) || listing.objects.contains_key(id));
+    let listed = |id: &ObjectId| listing.objects.binary_search_by(|(each, _)| each.cmp(id));
+    report.retain_problems(|id| better(id) || listed(id).is_ok());
     let mut wanted: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
     for (id, conversion) in listing.objects {
         if !better(&id) {

@@ -20,7 +20,8 @@ use crate::model::{Object, ObjectId, Operation, SourceVersion as Version, Timest
 use crate::source::{Conversion, Intake, quoted};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-const PAGE_SIZE: u32 = 500;
+/// Half of client-go's, as the pages of all kinds may be in memory at once.
+const PAGE_SIZE: u32 = 250;
 /// For one page of a list, or any other single reply.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server ends each watch after this many seconds, so a longer silence means that the
@@ -95,7 +96,8 @@ impl From<serde_json::Error> for ApiError {
 /// Every object of a kind at one version.
 pub struct Listing {
     pub version: Version,
-    pub objects: BTreeMap<ObjectId, Conversion>,
+    /// Sorted by id.
+    pub objects: Vec<(ObjectId, Conversion)>,
     pub started_at: Timestamp,
     pub took: Duration,
 }
@@ -168,7 +170,7 @@ impl Requests {
     /// A consistent list, page by page. Objects equal to one in `held` share its memory.
     pub async fn list(&self, held: BTreeMap<ObjectId, Arc<Object>>) -> Result<Listing, ApiError> {
         let (started, started_at) = (Instant::now(), SystemTime::now().into());
-        let mut objects = BTreeMap::new();
+        let mut objects = Vec::new();
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
             let request = Request::new(self.kind.path()).list(&params);
@@ -183,10 +185,11 @@ impl Requests {
                 if held.get(&id) == conversion.object.as_ref() {
                     conversion.object = held.get(&id).cloned();
                 }
-                objects.insert(id, conversion);
+                objects.push((id, conversion));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
+                objects.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
                 return Ok(Listing {
                     version,
                     objects,

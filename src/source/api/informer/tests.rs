@@ -129,7 +129,7 @@ impl Server {
     async fn synced(resync: Duration) -> (Self, Events) {
         let mut server = Self::start(resync);
         server
-            .expect("limit=500")
+            .expect("limit=250")
             .await
             .page(10, &[("a", 1), ("b", 2)], "");
         let events = server.expect("resourceVersion=10").await.watch();
@@ -159,7 +159,7 @@ impl Server {
 #[tokio::test(start_paused = true)]
 async fn a_slow_resync_neither_holds_up_the_watch_nor_undoes_it() {
     let (mut server, events) = Server::synced(RESYNC).await;
-    let list = server.expect("limit=500").await;
+    let list = server.expect("limit=250").await;
     events.send("MODIFIED", &object("a", 21));
     events.send("DELETED", &object("b", 22));
     events.send("ADDED", &object("c", 23));
@@ -186,7 +186,7 @@ async fn a_lone_event_is_committed_at_once_and_a_stream_of_them_in_batches() {
 #[tokio::test(start_paused = true)]
 async fn a_resync_repairs_what_was_missed_and_the_lagging_watch_is_replaced() {
     let (mut server, lagging) = Server::synced(RESYNC).await;
-    let list = server.expect("limit=500").await;
+    let list = server.expect("limit=250").await;
     lagging.send("MODIFIED", &object("a", 11));
     assert_eq!(server.held().await, "a11 b2");
     list.page(20, &[("a", 13), ("c", 14)], "");
@@ -200,7 +200,7 @@ async fn a_resync_repairs_what_was_missed_and_the_lagging_watch_is_replaced() {
 async fn a_resync_that_finds_nothing_new_writes_nothing() {
     let (mut server, _events) = Server::synced(RESYNC).await;
     server
-        .expect("limit=500")
+        .expect("limit=250")
         .await
         .page(10, &[("a", 1), ("b", 2)], "");
     assert_eq!(server.held().await, "a1 b2");
@@ -214,7 +214,7 @@ async fn a_relist_keeps_no_second_copy_of_what_has_not_changed_even_between_its_
     let held = |id| records.get(&server.report.source, &ObjectId::new(id));
     let (a, b) = (held("n/a").unwrap(), held("n/b").unwrap());
     events.send("ERROR", &json!({"code": 410}));
-    let first = server.expect("limit=500").await;
+    let first = server.expect("limit=250").await;
     let before = [a, b].map(Arc::strong_count);
     first.page(20, &[("a", 1), ("b", 12)], "more");
     let _second = server.expect("continue=more").await;
@@ -226,16 +226,16 @@ async fn a_list_that_fails_or_hangs_half_way_deletes_nothing() {
     let (mut server, events) = Server::synced(Duration::from_secs(3600)).await;
     events.send("ERROR", &json!({"code": 410}));
     server
-        .expect("limit=500")
+        .expect("limit=250")
         .await
         .page(20, &[("a", 1)], "next");
     server.expect("continue=next").await.fail(500);
     server
-        .expect("limit=500")
+        .expect("limit=250")
         .await
         .page(20, &[("a", 1)], "next");
     let _hangs = server.expect("continue=next").await;
-    let third = server.expect("limit=500").await;
+    let third = server.expect("limit=250").await;
     assert_eq!(server.held().await, "a1 b2");
     assert!(server.report.error().unwrap().contains("silent for 30s"));
     third.page(20, &[("a", 1)], "next");
@@ -257,7 +257,7 @@ async fn a_silent_watch_is_reported_and_resumed_from_its_last_bookmark() {
     assert!(server.report.error().unwrap().contains("silent"));
     // Expiry as the reply's own status must lead to a list too.
     resumed.fail(410);
-    server.expect("limit=500").await;
+    server.expect("limit=250").await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -285,7 +285,7 @@ async fn a_quiet_watch_proves_the_records_current_only_if_it_lasts_its_time() {
 #[tokio::test(start_paused = true)]
 async fn after_etcd_is_restored_the_older_state_is_taken() {
     let (mut server, _events) = Server::synced(RESYNC).await;
-    server.expect("limit=500").await.page(5, &[("b", 3)], "");
+    server.expect("limit=250").await.page(5, &[("b", 3)], "");
     server.expect("resourceVersion=5").await;
     assert_eq!(server.held().await, "b3");
 }
@@ -310,7 +310,7 @@ async fn a_failing_list_is_retried_ever_more_slowly_and_a_stray_404_is_no_missin
     let mut server = Server::start(RESYNC);
     let started = Instant::now();
     for _ in 0..10 {
-        server.expect("limit=500").await.fail(404);
+        server.expect("limit=250").await.fail(404);
         server.expect("/apis").await.fail(404);
     }
     assert!(started.elapsed() > Duration::from_secs(15));
