@@ -7,12 +7,16 @@ use crate::figures::{ROUNDS, Samples, target};
 use crate::machine::CORES;
 use crate::real_api::RealApi;
 use crate::servers::Server;
+use crate::support::dns::{self, Transport};
 use crate::support::process::command;
 use crate::support::server::Home;
 use crate::world::{self, SERVICES, Service};
 use crate::{chart, load};
 
 pub const ROUND: Duration = Duration::from_secs(1);
+
+/// CoreDNS at its best: every hit comes from its cache.
+const ROOMY_CACHE: &str = "cache 3600 {\nsuccess 50000\n}";
 
 /// One load's µs per query, by server.
 pub struct Comparison {
@@ -64,7 +68,7 @@ pub fn compare(api: &RealApi) {
         "--kubeconfig {} --upstream {forward}",
         api.kubeconfig
     ));
-    let directives = format!("cache 30\nforward . {forward}");
+    let directives = format!("{ROOMY_CACHE}\nforward . {forward}");
     let coredns = Server::coredns(&[CORES.server], &api.admin_kubeconfig, &directives);
     let (knot, nsd) = (
         Server::knot(CORES.server, "cluster.local", &zone),
@@ -72,6 +76,11 @@ pub fn compare(api: &RealApi) {
     );
     let all = [bcsdns, coredns, knot, nsd].map(|server| server.verified(SERVICES));
     let all = all.each_ref();
+
+    for server in &all[..2] {
+        let answer = dns::ask(server.address, Transport::Udp, "a.example.org", "A");
+        assert_eq!(answer, "NOERROR 192.0.2.1");
+    }
 
     Comparison::heading();
     let over_udp = |title, servers, cases: Vec<_>| {

@@ -1,6 +1,9 @@
 //! Medians, their spread, and targets.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub static MISSED_A_TARGET: AtomicBool = AtomicBool::new(false);
 
 pub const ROUNDS: usize = 11;
 
@@ -34,6 +37,7 @@ impl fmt::Display for Samples {
 }
 
 pub fn target(what: &str, value: f64, at_most: f64) {
+    MISSED_A_TARGET.fetch_or(value > at_most, Ordering::Relaxed);
     let verdict = if value <= at_most { "met" } else { "MISSED" };
     println!("{what}: {value:.3}, target {at_most:.3}: {verdict}");
 }

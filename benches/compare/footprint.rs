@@ -31,19 +31,29 @@ fn force_snapshot(server: &Server, mut write: impl FnMut(bool, Value)) {
 
 /// Restarts the API server, so it comes last.
 pub fn beside_coredns(api: &RealApi) {
-    let bcsdns = Server::bcsdns(&format!("--kubeconfig {}", api.kubeconfig));
-    let coredns = Server::coredns(&[CORES.server], &api.admin_kubeconfig, "cache 30");
+    let upstream = Server::upstream();
+    let forward = upstream.address;
+    let bcsdns = Server::bcsdns(&format!(
+        "--kubeconfig {} --upstream {forward}",
+        api.kubeconfig
+    ));
+    let coredns = Server::coredns(
+        &[CORES.server],
+        &api.admin_kubeconfig,
+        &format!("cache 30\nforward . {forward}"),
+    );
     let mut servers = [bcsdns, coredns].map(|server| server.verified(SERVICES));
+    let cases = [world::hits(SERVICES), world::outside_names(1000)].concat();
     let ask_all = |servers: &[Server]| {
         for server in servers {
-            server.cost(|address| load::udp(address, &world::hits(SERVICES), ROUND * 3));
+            server.cost(|address| load::udp(address, &cases, ROUND * 3));
         }
     };
     ask_all(&servers);
-    let two_resyncs = || std::thread::sleep(Duration::from_secs(120));
+    let one_resync = || std::thread::sleep(Duration::from_secs(60));
     let mut idle = [0.0; 2];
     idle[0] = cpu_share(&servers[0].process, || {
-        idle[1] = cpu_share(&servers[1].process, two_resyncs)
+        idle[1] = cpu_share(&servers[1].process, one_resync)
     });
     force_snapshot(&servers[0], |new, slice| {
         api.write(if new { "POST" } else { "PUT" }, &slice)

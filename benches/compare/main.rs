@@ -21,6 +21,8 @@ mod support;
 mod world;
 
 use std::cell::LazyCell;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use real_api::RealApi;
 
@@ -39,7 +41,7 @@ const PARTS: [(&str, Part); 9] = [
     ("memory", |api| footprint::beside_coredns(api)),
 ];
 
-fn main() {
+fn main() -> ExitCode {
     let wanted: Vec<_> = std::env::args()
         .skip(1)
         .filter(|each| each != "--bench")
@@ -56,4 +58,5 @@ fn main() {
             run(&api);
         }
     }
+    u8::from(figures::MISSED_A_TARGET.load(Ordering::Relaxed)).into()
 }

@@ -87,7 +87,7 @@ impl Server {
             let (ip, port) = (address.ip(), address.port());
             let text = format!(
                 ".:{port} {{\nbind {ip}\nprometheus {ip}:{HTTP_PORT}\nloadbalance\n{directives}\n\
-                 kubernetes cluster.local {{\nkubeconfig {kubeconfig} c\npods insecure\nttl 30\n}}\n}}\n"
+                 kubernetes cluster.local {{\nkubeconfig {kubeconfig} c\npods insecure\nttl 3600\n}}\n}}\n"
             );
             home.write("Corefile", text);
             String::new()
@@ -198,10 +198,18 @@ impl Server {
         (micros / replies, replies / started.elapsed().as_secs_f64())
     }
 
-    pub fn get(&self, path: &str) -> String {
+    fn get(&self, path: &str) -> String {
         crate::support::http((self.address.ip(), HTTP_PORT).into(), "GET", path, "")
             .unwrap()
             .1
+    }
+
+    /// The sum of the series of this name.
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = self.get("/metrics");
+        let series = text.lines().filter_map(|line| line.strip_prefix(name));
+        let values = series.map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        values.reduce(|a, b| a + b).expect(name)
     }
 
     /// A number in bcsdns's status.

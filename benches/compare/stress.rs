@@ -65,6 +65,7 @@ pub fn churn() {
         "The last change is served after {backlog:.1} ms; the changes take {cpu:.0}% of the core"
     );
     println!("Peak memory: {:.1} MB\n", memory(&server.process, "VmHWM"));
+    target("Backlog, ms", backlog.median(), 50.0);
     target(
         "Query p99 over that without changes",
         busy.over(&quiet),
@@ -105,55 +106,61 @@ pub fn slices() {
         "Adding 50 slices of 100 endpoints logs {:.0} bytes",
         added.median() * 50.0
     );
-    println!("Changing one logs {bytes:.0} bytes, and is served after {times:.1} ms");
+    println!("Changing one logs {bytes:.0} bytes, and is served after {times:.1} ms\n");
+    target(
+        "A change's bytes over those of adding a slice",
+        bytes.median() / added.median(),
+        1.1,
+    );
 }
 
 pub fn flood() {
-    let (api, upstream, hits) = (
-        StandIn::with(SERVICES),
-        Server::upstream(),
-        world::hits(SERVICES),
-    );
+    let (api, upstream) = (StandIn::with(SERVICES), Server::upstream());
     let server = api.follower(&format!("--upstream {}", upstream.address));
-    let ask_all = || server.cost(|at| load::udp(at, &hits, ROUND));
-    let replies_built = || {
-        let metrics = server.get("/metrics");
-        let line = metrics
-            .lines()
-            .find_map(|line| line.strip_prefix("bcsdns_dns_replies_encoded_total "));
-        line.unwrap().parse::<u64>().unwrap()
+    let (inside, outside) = (world::hits(SERVICES), world::outside_names(1000));
+    // How many hot answers had to be encoded or fetched again.
+    let pushed_out = || {
+        let kinds = [
+            (&inside, "bcsdns_dns_replies_encoded_total"),
+            (&outside, "coredns_cache_misses_total"),
+        ];
+        let count = |(cases, metric): (&Vec<_>, _)| {
+            let before = server.metric(metric);
+            server.cost(|at| load::udp(at, cases, ROUND));
+            server.metric(metric) - before
+        };
+        kinds.map(count).iter().sum::<f64>()
     };
+    assert!(pushed_out() > 1000.0);
     println!(
         "| Flood | Names | Memory after each third, MB | Hot answers pushed out |\n|---|---|---|---|"
     );
-    ask_all();
     println!("| None | | {:.1} | |", memory(&server.process, "VmRSS"));
-    for (title, case) in [
-        ("Absent names", world::never_seen("svc.cluster.local", None)),
-        (
-            "Pod names",
-            world::never_seen(
-                &format!("{}.pod.cluster.local", world::namespace(0)),
-                Some(1),
-            ),
-        ),
-        ("Outside names", world::never_seen("example.org", Some(1))),
+    let (pods, mut lost, mut growth) = (
+        format!("{}.pod.cluster.local", world::namespace(0)),
+        0.0,
+        0.0,
+    );
+    for (title, suffix, answers) in [
+        ("Absent names", "svc.cluster.local", None),
+        ("Pod names", &pods, Some(1)),
+        ("Outside names", "example.org", Some(1)),
+        ("Absent outside names", "absent.example.org", None),
     ] {
-        let (mut names, cases) = (0, [case]);
-        let sizes = [(); 3].map(|()| {
+        let (mut names, cases) = (0, [world::never_seen(suffix, answers)]);
+        let [first, second, third] = [(); 3].map(|()| {
             names += machine::on(&[CORES.load], || {
                 load::udp(server.address, &cases, ROUND * 3)
             });
-            format!("{:.1}", memory(&server.process, "VmRSS"))
+            memory(&server.process, "VmRSS")
         });
-        let before = replies_built();
-        ask_all();
-        println!(
-            "| {title} | {names} | {} | {} |",
-            sizes.join(", "),
-            replies_built() - before
-        );
+        let count = pushed_out();
+        println!("| {title} | {names} | {first:.1}, {second:.1}, {third:.1} | {count} |");
+        (lost, growth) = (lost + count, f64::max(growth, third - first));
     }
+    println!();
+    target("Hot answers pushed out", lost, 0.0);
+    target("Growth after a flood's first third, MB", growth, 1.0);
 }
 
 /// Server and load share both cores here. Pod names that are new each time cost the server more

@@ -11,9 +11,8 @@ use crate::support::dns::query;
 pub const SERVICES: u32 = 10_000;
 pub const NAMESPACES: u32 = 100;
 const ABSENT_NAMES: u32 = 200_000;
-/// Every name under `example.org` has an address of each family.
-pub const OUTSIDE_ZONE: &str =
-    "$TTL 3600\n@ SOA ns me 1 2 3 4 3600\n@ NS ns\n* A 192.0.2.1\n* AAAA 2001:db8::1\n";
+/// Every name under `example.org`, except under `absent`, has an address of each family.
+pub const OUTSIDE_ZONE: &str = "$TTL 3600\n@ SOA ns me 1 2 3 4 3600\n@ NS ns\n* A 192.0.2.1\n* AAAA 2001:db8::1\nabsent TXT x\n";
 
 /// A headless Service with three endpoints, by its number.
 #[derive(Clone, Copy)]
@@ -176,4 +175,10 @@ pub fn never_seen(suffix: &str, answers: Option<u8>) -> Case {
         }),
         ..case(&format!("100-100-100-100.{suffix}"), "A", false, answers)
     }
+}
+
+pub fn outside_names(count: u32) -> Vec<Case> {
+    (0..count)
+        .map(|n| case(&format!("host-{n}.example.org"), "A", false, Some(1)))
+        .collect()
 }

@@ -1,7 +1,7 @@
 //! Upstreams' replies, bounded by size, with TTLs that count down.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use hickory_server::proto::op::ResponseCode;
@@ -17,7 +17,9 @@ const STALE_TTL: u32 = 30;
 /// A reply that lasts less than this is not worth fetching ahead of time.
 const MIN_PREFETCH_TTL: u32 = 5;
 /// Roughly what moka and we spend on an entry beyond its bytes.
-const ENTRY_OVERHEAD: usize = 512;
+const ENTRY_OVERHEAD: usize = 640;
+/// Entries that were asked for only once get one part in this many, so a flood of names gets no more.
+const TRIAL_SHARE: u64 = 8;
 
 #[derive(Debug, Clone)]
 pub struct CacheOptions {
@@ -34,6 +36,40 @@ pub(super) struct Entry {
     max_ttl: u32,
     prefetched: AtomicBool,
     stood_in: AtomicBool,
+    trial: Option<Trial>,
+}
+
+fn weight(key: &Key, entry: &Entry) -> u32 {
+    (ENTRY_OVERHEAD + key.name().wire().len() + entry.reply.len()) as u32
+}
+
+/// An entry's part in the weight of those on trial, until it is used again or is gone.
+struct Trial {
+    total: Arc<AtomicU64>,
+    weight: AtomicU32,
+}
+
+impl Trial {
+    fn begin(total: &Arc<AtomicU64>, weight: u32) -> Self {
+        total.fetch_add(weight.into(), Ordering::Relaxed);
+        Self {
+            total: Arc::clone(total),
+            weight: weight.into(),
+        }
+    }
+
+    fn end(&self) {
+        if self.weight.load(Ordering::Relaxed) > 0 {
+            let weight = self.weight.swap(0, Ordering::Relaxed);
+            self.total.fetch_sub(weight.into(), Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        self.end();
+    }
 }
 
 impl Entry {
@@ -114,20 +150,19 @@ pub(super) struct Cache {
     /// When it is full, a new entry gets in only if it is asked for more than those that would go.
     entries: moka::sync::Cache<Key, Arc<Entry>, foldhash::quality::RandomState>,
     doorkeeper: Doorkeeper,
+    on_trial: Arc<AtomicU64>,
 }
 
 impl Cache {
     pub fn new(options: CacheOptions) -> Self {
-        let weight = |key: &Key, entry: &Arc<Entry>| {
-            (ENTRY_OVERHEAD + key.name().wire().len() + entry.reply.len()) as u32
-        };
         let builder = moka::sync::Cache::builder()
             .max_capacity(options.bytes)
-            .weigher(weight);
+            .weigher(|key, entry: &Arc<Entry>| weight(key, entry));
         let builder = builder.expire_after(Lifetime(options.serve_stale));
         Self {
             entries: builder.build_with_hasher(Default::default()),
             doorkeeper: Doorkeeper::new(),
+            on_trial: Arc::default(),
             options,
         }
     }
@@ -135,6 +170,7 @@ impl Cache {
     /// A fresh entry, or one that may be served stale.
     pub fn get(&self, key: &Key, now: Instant) -> Option<Outcome> {
         let entry = self.entries.get(key)?;
+        entry.trial.iter().for_each(Trial::end);
         let cache = match entry.reply.age(now).checked_sub(entry.ttl()) {
             None if entry.reply.verdict == Verdict::Denial => CacheUse::Denial,
             None => CacheUse::Success,
@@ -148,30 +184,32 @@ impl Cache {
     }
 
     /// A failure changes nothing. Anything else replaces what was held, even if it cannot be kept.
-    pub fn put(&self, key: &Key, reply: Received) -> Arc<Entry> {
-        let entry = Arc::new(Entry {
-            max_ttl: match reply.verdict {
-                Verdict::Denial => self.options.max_denial_ttl,
-                _ => self.options.max_ttl,
-            },
+    /// `was_held` if the key had an entry when it was asked for.
+    pub fn put(&self, key: &Key, reply: Received, was_held: bool) -> Arc<Entry> {
+        let max_ttl = match reply.verdict {
+            Verdict::Denial => self.options.max_denial_ttl,
+            _ => self.options.max_ttl,
+        };
+        let mut entry = Entry {
             reply,
+            max_ttl,
             prefetched: AtomicBool::new(false),
             stood_in: AtomicBool::new(false),
-        });
-        match entry.ttl() {
-            _ if entry.reply.verdict == Verdict::Failure => {}
-            0 => self.entries.invalidate(key),
-            _ if self.turns_away(key) => {}
-            _ => self.entries.insert(key.clone(), Arc::clone(&entry)),
+            trial: None,
+        };
+        let is_failure = entry.reply.verdict == Verdict::Failure;
+        let mut keep = !is_failure && entry.ttl() > 0;
+        if keep && !was_held && self.doorkeeper.visit(key).is_first {
+            keep = self.on_trial.load(Ordering::Relaxed) < self.options.bytes / TRIAL_SHARE;
+            entry.trial = keep.then(|| Trial::begin(&self.on_trial, weight(key, &entry)));
+        }
+        let entry = Arc::new(entry);
+        if keep {
+            self.entries.insert(key.clone(), Arc::clone(&entry));
+        } else if was_held && !is_failure {
+            self.entries.invalidate(key);
         }
         entry
-    }
-
-    /// Names that were asked for only once get a quarter of the cache, and a flood of them no more.
-    fn turns_away(&self, key: &Key) -> bool {
-        self.entries.weighted_size() >= self.options.bytes / 4
-            && self.doorkeeper.visit(key).is_first
-            && !self.entries.contains_key(key)
     }
 
     /// How many successes and denials are held.

@@ -1,7 +1,7 @@
 //! Queries over UDP. Those that are ready at the same moment leave together from a new socket, on a
-//! port that the system draws at random, and no later query uses it. A forger has to guess a port
-//! and an id for each question, as if it had a socket to itself, and under load most of the cost of
-//! sockets is saved.
+//! port that the system draws at random, and no later query uses it. To plant data, a forger has to
+//! guess a port and an id for each question, as if it had a socket to itself. Under load, most of
+//! the cost of sockets is saved.
 
 use std::io;
 use std::net::SocketAddr;

@@ -187,7 +187,7 @@ impl Forwarder {
             .entry
             .as_ref()
             .is_ok_and(|entry| entry.claim_prefetch(now))
-            && self.take_flight(&mut self.flights(), key).is_some()
+            && self.take_flight(&mut self.flights(), key, true).is_some()
         {
             self.metrics.prefetches.inc();
         }
@@ -209,15 +209,13 @@ impl Forwarder {
         let (stale, flight) = {
             // Under the lock, as a flight that has just ended has filled the cache.
             let mut flights = self.flights();
-            match self.cache.get(key, Instant::now()) {
+            let stale = match self.cache.get(key, Instant::now()) {
                 Some(fresh) if fresh.cache != CacheUse::Stale => return fresh,
-                stale => (
-                    stale,
-                    place
-                        .as_ref()
-                        .and_then(|_| self.take_flight(&mut flights, key)),
-                ),
-            }
+                stale => stale,
+            };
+            let take = |_| self.take_flight(&mut flights, key, stale.is_some());
+            let flight = place.as_ref().and_then(take);
+            (stale, flight)
         };
         let Some(flight) = flight else {
             self.metrics.rejects.inc();
@@ -249,6 +247,7 @@ impl Forwarder {
         self: &Arc<Self>,
         flights: &mut HashMap<Key, Flight>,
         key: &Key,
+        is_held: bool,
     ) -> Option<Flight> {
         if let Some(flight) = flights.get(key) {
             return Some(Arc::clone(flight));
@@ -265,7 +264,7 @@ impl Forwarder {
         tokio::spawn(async move {
             let landing = Landing(&this, &key);
             let reply = this.route(key.name())?.ask(&key).await;
-            let entry = reply.map(|reply| this.cache.put(&key, reply));
+            let entry = reply.map(|reply| this.cache.put(&key, reply, is_held));
             drop((landing, permit));
             outcome.set(entry).ok()
         });

@@ -27,7 +27,7 @@ fn hold_stale(forwarder: &Forwarder, name: &str) {
         RecordType::A,
         Instant::now() - Duration::from_secs(2),
     );
-    forwarder.cache.put(&key(name), received.unwrap());
+    forwarder.cache.put(&key(name), received.unwrap(), false);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use serde_json::json;
+
 use crate::support::cases::{KUBERNETES, KUBERNETES_MANIFEST, mismatches};
 use crate::support::dns::{self, TRANSPORTS, Transport, dig};
 use crate::support::kube::{Cluster, RBAC};
@@ -64,6 +66,31 @@ fn each_address_of_a_headless_service_comes_first_equally_often() {
         assert_eq!(firsts.filter(|each| each == "198.51.100.31").count(), 20);
     }
     assert_eq!(server.ask("db.prod.svc.cluster.local"), "REFUSED");
+}
+
+#[test]
+fn changing_one_of_a_services_fifty_slices_logs_only_that_slice() {
+    let home = Home::new();
+    let manifest = |last_host: u8| {
+        let slice = |number: u8| {
+            let hosts = (1..100).chain([if number == 7 { last_host } else { 100 }]);
+            let endpoints =
+                hosts.map(|host| json!({"addresses": [format!("10.0.{number}.{host}")]}));
+            let metadata = json!({"name": format!("s{number}"), "labels": {"kubernetes.io/service-name": "big"}});
+            json!({"kind": "EndpointSlice", "metadata": metadata, "endpoints": Vec::from_iter(endpoints)}).to_string()
+        };
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "big"}, "spec": {"clusterIP": "None"}});
+        (0..50).map(slice).collect::<String>() + &service.to_string()
+    };
+    home.write("zones/big.json", manifest(100));
+    let server = home.serve_zones(&[]);
+    let all = server.metric("bcsdns_raft_log_bytes", &[]);
+    home.write("zones/big.json", manifest(101));
+    wait_for("NOERROR 10.0.7.101", || {
+        server.ask("10-0-7-101.big.default.svc.cluster.local")
+    });
+    let one = server.metric("bcsdns_raft_log_bytes", &[]) - all;
+    assert!(one > all / 100.0 && one < all / 25.0, "{one} of {all}");
 }
 
 #[test]

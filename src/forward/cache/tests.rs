@@ -34,11 +34,10 @@ fn message(rcode: ResponseCode, ttls: &[u32], soa: Option<(u32, u32)>) -> Vec<u8
     message.to_vec().unwrap()
 }
 
+/// As the forwarder does it: after a look at the cache.
 fn put(cache: &Cache, name: &str, message: &[u8], at: Instant) -> Arc<Entry> {
-    cache.put(
-        &key(name),
-        Received::new(message, RecordType::A, at).unwrap(),
-    )
+    let (key, reply) = (key(name), Received::new(message, RecordType::A, at));
+    cache.put(&key, reply.unwrap(), cache.get(&key, at).is_some())
 }
 
 /// How `a.test` is served, and with which TTLs.
@@ -126,12 +125,12 @@ fn a_prefetch_is_due_once_in_the_last_tenth_of_a_ttl() {
 }
 
 #[test]
-fn new_names_fill_a_quarter_repeated_ones_the_whole_and_neither_pushes_out_a_name_in_use() {
+fn new_names_fill_an_eighth_repeated_ones_the_whole_and_neither_pushes_out_a_name_in_use() {
     let (cache, start) = (cache(1 << 20), Instant::now());
     let found = message(ResponseCode::NoError, &[60], None);
     let absent = message(ResponseCode::NXDomain, &[], Some((9, 9)));
     put(&cache, "a.test", &found, start);
-    for (visits, expected) in [(1, 400..600), (2, 1600..2048)] {
+    for (visits, expected) in [(1, 170..200), (2, 1300..1600)] {
         for n in 0..5000 {
             let (name, message) = (format!("n{n}.v{visits}.test"), [&found, &absent][n % 2]);
             (0..visits).for_each(|_| drop(put(&cache, &name, message, start)));
@@ -141,6 +140,16 @@ fn new_names_fill_a_quarter_repeated_ones_the_whole_and_neither_pushes_out_a_nam
         }
         let held: u64 = cache.counts().iter().sum();
         assert!(expected.contains(&held), "{held}");
+    }
+}
+
+#[test]
+fn however_many_names_are_in_use_a_new_one_is_kept_at_once() {
+    let (cache, start) = (cache(1 << 20), Instant::now());
+    let found = message(ResponseCode::NoError, &[60], None);
+    for name in (0..1000).map(|n| format!("n{n}.test")) {
+        put(&cache, &name, &found, start);
+        assert!(cache.get(&key(&name), start).is_some(), "{name}");
     }
 }
 

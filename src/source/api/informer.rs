@@ -6,9 +6,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::FutureExt;
 use futures_util::stream::{BoxStream, Fuse, StreamExt};
+use tokio::task::JoinError;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests};
@@ -196,8 +198,9 @@ impl<'a> Watch<'a> {
 }
 
 /// A periodic list in progress.
-struct Resync<'a> {
-    listing: BoxFuture<'a, Result<Listing, ApiError>>,
+struct Resync {
+    /// A task of its own, so that it and the watch never wait for each other.
+    listing: AbortOnDropHandle<Result<Listing, ApiError>>,
     /// The cursor when it began. A list that is older than this comes from a restored etcd.
     from: Version,
     /// The latest version of each object that the watch has delivered since.
@@ -213,7 +216,7 @@ struct Session<'a> {
     cursor: Version,
     watch: Watch<'a>,
     committed_at: Instant,
-    resync: Option<Resync<'a>>,
+    resync: Option<Resync>,
     resync_at: Instant,
 }
 
@@ -221,7 +224,10 @@ impl Session<'_> {
     async fn step(&mut self) -> Result<(), Stop> {
         let resync = async {
             match &mut self.resync {
-                Some(resync) => Some((&mut resync.listing).await),
+                Some(resync) => {
+                    let panicked = |error: JoinError| Err(ApiError::Garbled(error.to_string()));
+                    Some((&mut resync.listing).await.unwrap_or_else(panicked))
+                }
                 None => sleep_until(self.resync_at).map(|()| None).await,
             }
         };
@@ -331,9 +337,10 @@ impl Session<'_> {
     }
 
     fn start_resync(&mut self) {
-        let listing = self.informer.requests.list(self.publisher.held());
+        let (requests, held) = (self.informer.requests.clone(), self.publisher.held());
+        let listing = tokio::spawn(async move { requests.list(held).await });
         self.resync = Some(Resync {
-            listing: listing.boxed(),
+            listing: AbortOnDropHandle::new(listing),
             from: self.cursor,
             watched: BTreeMap::new(),
         });

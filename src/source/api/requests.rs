@@ -146,6 +146,7 @@ async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T,
     Ok(reply.map_err(|_| ApiError::Silent(REQUEST_TIMEOUT))??)
 }
 
+#[derive(Clone)]
 pub struct Requests {
     pub api: Arc<Api>,
     pub kind: &'static Kind,

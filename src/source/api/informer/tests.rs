@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::http::{Request, Response};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 use crate::metrics::ControlMetrics;
