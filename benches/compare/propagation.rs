@@ -46,8 +46,17 @@ fn write_and_wait<const N: usize>(api: &RealApi, sets: [&[SocketAddr]; N]) -> [f
     times
 }
 
+/// Without resyncs, whose cost does not depend on the group.
 fn voters(api: &RealApi) -> (Group, String) {
-    let group = Group::new(&["--kubeconfig", &api.kubeconfig, "--workers", "1"]).of_three();
+    let group = Group::new(&[
+        "--kubeconfig",
+        &api.kubeconfig,
+        "--workers",
+        "1",
+        "--resync",
+        "1h",
+    ])
+    .of_three();
     let leader = group.settled(3);
     (group, leader)
 }
@@ -94,10 +103,9 @@ pub fn to_learners(api: &RealApi) {
             addresses.push(learner.dns[0]);
             learners.push(learner);
         }
-        // Medians of short spans, so that a resync in one of them does not count.
         let at_rest = (0..5).map(|_| {
             cpu_share(&leader.process, || {
-                std::thread::sleep(Duration::from_secs(3))
+                std::thread::sleep(Duration::from_secs(2))
             })
         });
         let at_rest = Samples(at_rest.collect()).median();

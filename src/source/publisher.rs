@@ -52,8 +52,19 @@ impl<'a> Publisher<'a> {
         objects.map(|(id, o)| (id.clone(), o.clone())).collect()
     }
 
-    pub(super) fn get(&self, id: &ObjectId) -> Option<Arc<Object>> {
-        self.sink.records().get(&self.report.source, id).cloned()
+    /// The same as a lookup, which copies nothing. It does not see later commits.
+    pub(super) fn lookup(&self) -> impl Fn(&ObjectId) -> Option<Arc<Object>> + Send + use<> {
+        let (records, source) = (self.sink.records(), self.report.source.clone());
+        move |id| records.get(&source, id).cloned()
+    }
+
+    /// The held objects that `keep` does not take, as wanted gone.
+    pub(super) fn all_but(&self, keep: impl Fn(&ObjectId) -> bool) -> Wanted {
+        let records = self.sink.records();
+        let gone = records
+            .objects(&self.report.source)
+            .filter(|(id, _)| !keep(id));
+        gone.map(|(id, _)| (id.clone(), None)).collect()
     }
 
     /// Commits the objects that differ, records that the source was then complete as of

@@ -44,7 +44,7 @@ pub(super) struct Slot(u32);
 /// the names' slots untouched: see [`Stamps::never_written`].
 const FIXED_SLOTS: u32 = 3;
 const ADDRESS_SLOTS: u32 = 1 << 14;
-const NAME_SLOTS: u32 = 1 << 18;
+const NAME_SLOTS: u32 = 1 << 17;
 
 pub(super) struct Stamps {
     slots: Box<[AtomicU64]>,

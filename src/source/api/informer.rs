@@ -113,7 +113,7 @@ impl Informer {
         publisher.report.retain_problems(|_| false);
         let since = Instant::now();
         loop {
-            let gone: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
+            let gone = publisher.all_but(|_| false);
             if gone.is_empty() || since.elapsed() >= ABSENT_GRACE {
                 publisher
                     .publish(gone, SystemTime::now().into(), None)
@@ -131,7 +131,7 @@ impl Informer {
         publisher: &Publisher<'_>,
         backoff: &mut Backoff,
     ) -> Result<Infallible, Stop> {
-        let listing = self.requests.list(publisher.held()).await?;
+        let listing = self.requests.list(publisher.lookup()).await?;
         let (cursor, took, count) = (listing.version, listing.took, listing.objects.len());
         publisher.report.present();
         let changes = reconcile(publisher, listing, cursor, |_| false).await?;
@@ -163,18 +163,17 @@ async fn reconcile(
 ) -> Result<usize, SinkError> {
     let report = publisher.report;
     let listed = |id: &ObjectId| listing.objects.binary_search_by(|(each, _)| each.cmp(id));
-    report.retain_problems(|id| better(id) || listed(id).is_ok());
-    let mut wanted: Wanted = publisher.held().into_keys().map(|id| (id, None)).collect();
-    for (id, conversion) in listing.objects {
-        if !better(&id) {
-            report.set_problem(&id, conversion.problem.as_deref());
+    let stays = |id: &ObjectId| better(id) || listed(id).is_ok();
+    report.retain_problems(stays);
+    let (mut wanted, held) = (publisher.all_but(stays), publisher.lookup());
+    for (id, conversion) in listing.objects.into_iter().filter(|(id, _)| !better(id)) {
+        report.set_problem(&id, conversion.problem.as_deref());
+        // A rejected version leaves the last good one.
+        if conversion.object.is_some() && conversion.object != held(&id) {
+            wanted.insert(id, conversion.object);
         }
-        match conversion.object {
-            Some(object) => wanted.insert(id, Some(object)),
-            None => wanted.remove(&id),
-        };
     }
-    wanted.retain(|id, _| !better(id));
+    drop(held);
     let done = publisher
         .publish(wanted, listing.started_at, Some(version))
         .await?;
@@ -282,7 +281,7 @@ impl Session<'_> {
                     report.set_problem(&id, problem);
                     let news = conversion.as_ref().filter(|conversion| {
                         conversion.triggered_at.is_some()
-                            && conversion.object != self.publisher.get(&id)
+                            && conversion.object != self.publisher.lookup()(&id)
                     });
                     triggers.extend(news.and_then(|conversion| conversion.triggered_at));
                     let object = conversion.map(|conversion| conversion.object);
@@ -337,7 +336,7 @@ impl Session<'_> {
     }
 
     fn start_resync(&mut self) {
-        let (requests, held) = (self.informer.requests.clone(), self.publisher.held());
+        let (requests, held) = (self.informer.requests.clone(), self.publisher.lookup());
         let listing = tokio::spawn(async move { requests.list(held).await });
         self.resync = Some(Resync {
             listing: AbortOnDropHandle::new(listing),

@@ -1,6 +1,5 @@
 //! The calls that an informer makes, each with a deadline: list, watch and discovery.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -169,7 +168,10 @@ impl Requests {
     }
 
     /// A consistent list, page by page. Objects equal to one in `held` share its memory.
-    pub async fn list(&self, held: BTreeMap<ObjectId, Arc<Object>>) -> Result<Listing, ApiError> {
+    pub async fn list(
+        &self,
+        held: impl Fn(&ObjectId) -> Option<Arc<Object>>,
+    ) -> Result<Listing, ApiError> {
         let (started, started_at) = (Instant::now(), SystemTime::now().into());
         let mut objects = Vec::new();
         let mut params = ListParams::default().limit(PAGE_SIZE);
@@ -183,8 +185,10 @@ impl Requests {
                 let (id, _, Some(mut conversion)) = self.read(item)? else {
                     continue;
                 };
-                if held.get(&id) == conversion.object.as_ref() {
-                    conversion.object = held.get(&id).cloned();
+                if let Some(same) =
+                    held(&id).filter(|held| conversion.object.as_ref() == Some(held))
+                {
+                    conversion.object = Some(same);
                 }
                 objects.push((id, conversion));
             }
