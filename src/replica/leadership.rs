@@ -33,16 +33,16 @@ pub struct Leadership {
 impl Replica {
     /// This node's leadership, with every earlier leader's writes applied.
     pub async fn leadership(&self) -> Result<Leadership, CommitError> {
-        let leader = self
-            .core
-            .raft
-            .as_leader()
-            .map_err(|_| CommitError::NotLeader)?;
+        // By its state and not its vote: after a restart, that is still the one of its last term.
+        let now = self.core.metrics();
+        if now.state != ServerState::Leader {
+            return Err(CommitError::NotLeader);
+        }
         let caught_up = self.core.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         match tokio::time::timeout(COMMIT_TIMEOUT, caught_up).await {
             Ok(Ok(_)) => Ok(Leadership {
                 core: Arc::clone(&self.core),
-                leader: *leader.leader_id(),
+                leader: now.vote.leader_id,
             }),
             Ok(Err(_)) => Err(CommitError::NotLeader),
             Err(_) => Err(CommitError::Timeout),

@@ -193,3 +193,13 @@ fn what_stops_a_start_is_said_in_one_line_with_what_to_do() {
         assert!(!home.path().join("data").exists(), "{flags:?}");
     }
 }
+
+#[test]
+fn a_restarted_node_does_not_take_its_last_terms_leadership_for_the_new_one() {
+    let home = Home::new();
+    for _ in 0..10 {
+        let server = home.start(&["--zones", "zones"]);
+        wait_for(1, || server.logged("\"loaded\"").len());
+        assert_eq!(server.metric("bcsdns_raft_leaderships_total", &[]), 1.0);
+    }
+}
