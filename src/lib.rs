@@ -1,11 +1,22 @@
-//! A cluster DNS server that keeps answering while the control plane is down.
+//! A cluster DNS server that keeps answering while the control plane is down, and its [`Backend`]
+//! for use in another [hickory](hickory_server) server.
 //!
-//! ```text
-//! API server, zones folder ─► source ─► replica ─► store ─► resolve ─► serve ─► client
-//!                                                                        └─► forward ─► upstream
+//! ```no_run
+//! # async fn run() -> Result<(), bcsdns::BoxError> {
+//! let backend = bcsdns::Backend::builder("data").zones("zones").start().await?;
+//! let _subscription = backend.subscribe(|event| println!("{event:?}"))?;
+//! backend.ready().await;
+//!
+//! let mut server = bcsdns::hickory_server::Server::new(backend.request_handler());
+//! server.register_socket(tokio::net::UdpSocket::bind("127.0.0.1:1053").await?);
+//! server.block_until_done().await?;
+//! backend.shutdown().await;
+//! # Ok(()) }
 //! ```
 //!
-//! `docs/architecture.md` describes each module and what must hold between them.
+//! A backend runs on the caller's Tokio runtime and logs through `tracing`. It installs no signal
+//! handler, logger, TLS provider or global metric, so a program can have several.
+#![warn(missing_docs)]
 
 mod api;
 mod app;
@@ -13,11 +24,14 @@ mod cli;
 mod config;
 mod doorkeeper;
 mod duty;
+mod embed;
+mod error;
 mod forward;
 mod http;
 mod listen;
 mod metrics;
 mod model;
+mod pem;
 mod replica;
 mod resolve;
 mod serve;
@@ -29,3 +43,10 @@ mod tuning;
 mod wire;
 
 pub use cli::main;
+pub use embed::{
+    Backend, Builder, Endpoint, Event, Feed, FeedError, Handler, Kind, Port, Service, Source,
+    Subscription,
+};
+pub use error::{BoxError, Error};
+/// The versions of these that a backend is built with.
+pub use {hickory_server, prometheus};

@@ -1,7 +1,7 @@
 //! Listening on TCP, for DNS and HTTP alike: binding with a useful error, and accepting forever.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const PAUSE_AFTER_SHEDDING: Duration = Duration::from_millis(1);
 #[error("cannot listen on {address}: {cause}; {}", self.advice())]
 pub struct BindError {
     pub address: SocketAddr,
-    /// The flag that sets the address.
+    /// The flag or directive that sets the address.
     pub flag: &'static str,
     pub cause: io::Error,
 }
@@ -31,6 +31,15 @@ impl BindError {
             _ => "",
         };
         format!("{remedy}choose another address with {}", self.flag)
+    }
+}
+
+/// `address`, or on a machine without IPv6, every IPv4 address in place of every address.
+pub fn usable(address: SocketAddr) -> SocketAddr {
+    let lacks_ipv6 = || Socket::new(Domain::IPV6, Type::DGRAM, None).is_err();
+    match address.is_ipv6() && address.ip().is_unspecified() && lacks_ipv6() {
+        true => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
+        false => address,
     }
 }
 

@@ -2,15 +2,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::forward::{self, CacheOptions, Forwarder};
+use crate::forward::{self, CachePolicy, Forwarder, RouteOptions};
 use crate::metrics::ForwardMetrics;
 use crate::model::{
-    Batch, Change, Claim, Command, Endpoint, EndpointSet, Object, ObjectId, Platform, Records,
-    SourceId, Standing, Timestamp,
+    Batch, Change, Claim, Command, Endpoint, EndpointSet, Name, Object, ObjectId, Platform,
+    Records, RouteId, SourceId, Standing, Timestamp, Zones,
 };
-use crate::resolve::{Options, Resolver};
+use crate::resolve::{Block, Forward, Options, PodNames, Resolver};
 use crate::store::{Expected, Store, Writer};
 
 /// The claim to `namespace/name`.
@@ -73,7 +72,9 @@ pub fn options() -> Options {
         bcs_zone: "bcs.com".parse().unwrap(),
         cluster_domain: "cluster.local".parse().unwrap(),
         ttl: 5,
-        pod_addresses: true,
+        kubernetes_ttl: 5,
+        custom_zone: "bcscustom.com".parse().unwrap(),
+        pods: PodNames::Insecure,
         ignore_empty_services: false,
         short_names: true,
         wildcards: true,
@@ -83,22 +84,33 @@ pub fn options() -> Options {
 
 /// For every name and for clients on 127.0.0.1, with no cap on TTLs.
 pub fn forwarder(upstreams: &[SocketAddr]) -> Arc<Forwarder> {
-    let text = Vec::from_iter(upstreams.iter().map(ToString::to_string)).join(",");
-    let options = forward::Options {
-        targets: forward::parse_targets(&text, |_| Ok(String::new())).unwrap(),
-        ca_file: None,
-        clients: vec!["127.0.0.1/32".parse().unwrap()],
-        max_concurrent: 100,
-        max_sockets: 1000,
-        cache: CacheOptions {
-            bytes: 64 << 20,
-            max_ttl: u32::MAX,
-            max_denial_ttl: u32::MAX,
-            serve_stale: Duration::from_secs(3600),
-        },
+    let read = |each: &SocketAddr| {
+        forward::parse_addresses(&each.to_string(), |_| Ok(String::new())).unwrap()
     };
-    let metrics = ForwardMetrics::register(&prometheus::Registry::new(), upstreams[0]);
-    Forwarder::new(options, metrics.unwrap()).unwrap()
+    let upstreams = upstreams.iter().flat_map(read).collect();
+    let mut route = RouteOptions::new(Name::root(), upstreams);
+    route.cache = CachePolicy::standard();
+    route.cache.rules.success.max_ttl = u32::MAX;
+    route.cache.rules.denial.max_ttl = u32::MAX;
+    let options = forward::Options {
+        routes: vec![route],
+        clients: vec!["127.0.0.1/32".parse().unwrap()],
+        cache_bytes: 64 << 20,
+    };
+    let metrics = ForwardMetrics::register(&prometheus::Registry::new(), "test");
+    Forwarder::new(options, 1000, Arc::new(metrics.unwrap())).unwrap()
+}
+
+/// That of a server without a Corefile, with one route for every name.
+pub fn block(options: &Options) -> Block {
+    let mut block = Block::standard(options.cluster_domain.clone());
+    block.forwards.push(Forward {
+        from: Name::root(),
+        except: Zones::default(),
+        for_clients: true,
+        route: RouteId(0),
+    });
+    block
 }
 
 /// A store without a log, which expects the sources `api` and `zones`.
@@ -118,7 +130,7 @@ impl Rig {
         Self {
             store,
             writer,
-            resolver: Arc::new(Resolver::new(options).unwrap()),
+            resolver: Arc::new(Resolver::new(options.clone(), vec![block(&options)]).unwrap()),
             records: Records::default(),
         }
     }

@@ -1,14 +1,17 @@
-//! HTTP: health, readiness, metrics and status.
+//! HTTP: health, readiness, metrics, status and custom domains.
 
 mod access;
+mod domains;
 mod members;
 mod server;
 mod status;
+mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arc_swap::ArcSwap;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::middleware;
@@ -19,36 +22,62 @@ use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 
 pub use access::read_token;
 pub use server::serve;
+pub use tls::DomainsTls;
 
 use crate::forward::Forwarder;
 use crate::metrics::ControlMetrics;
-use crate::model::{Command, Label, SourceId};
+use crate::model::{Command, DomainEntry, Label, Name, SourceId};
 use crate::replica::{Applied, Backup, Replica};
 use crate::source::Report;
 
 /// What the routes report on.
 pub struct Node {
     pub replica: Replica,
-    pub cluster_id: Label,
+    pub settings: ArcSwap<Settings>,
     /// One for each source that this node is configured with.
     pub reports: Vec<Report>,
-    pub forwarder: Option<Arc<Forwarder>>,
     pub token_file: Option<std::path::PathBuf>,
+    pub domains_are_open: bool,
     pub registry: Registry,
     pub metrics: ControlMetrics,
     /// Set on the way to shutdown, while DNS still answers.
     pub draining: AtomicBool,
 }
 
-/// The address of whoever sent a request.
+/// What a reload can change.
+#[derive(Clone)]
+pub struct Settings {
+    pub cluster_id: Label,
+    pub custom_zone: Name,
+    pub forwarder: Option<Arc<Forwarder>>,
+    pub domains_tls: Option<DomainsTls>,
+    /// Why the last change of the configuration is not applied.
+    pub reload_error: Option<String>,
+}
+
+/// What one listener serves.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Routes {
+    pub all: bool,
+    pub health: bool,
+    pub ready: bool,
+    /// It is the custom domains' own listener, and has their TLS.
+    pub domains: bool,
+}
+
+/// Whoever sent a request.
 #[derive(Clone, Copy)]
-struct Client(SocketAddr);
+struct Client {
+    address: SocketAddr,
+    /// Whether it showed a certificate; nothing if none was asked for.
+    is_certified: Option<bool>,
+}
 
 type Shared = State<Arc<Node>>;
 
 impl Node {
     /// Why the node is not ready, if it is not. Losing a source that has once synced is no reason.
-    fn unready(&self, applied: &Applied) -> Option<String> {
+    pub fn unready(&self, applied: &Applied) -> Option<String> {
         if self.draining.load(Ordering::Relaxed) {
             return Some("shutting down".into());
         }
@@ -61,24 +90,45 @@ impl Node {
         (!waiting.is_empty()).then(|| format!("never synced: {}", waiting.join(", ")))
     }
 
+    /// Every series, with the gauges brought up to date.
+    pub fn gather(&self) -> Vec<prometheus::proto::MetricFamily> {
+        status::Status::of(self).export(&self.metrics);
+        self.settings
+            .load()
+            .forwarder
+            .iter()
+            .for_each(|each| each.export());
+        self.registry.gather()
+    }
+
     pub fn report(&self, source: &SourceId) -> Option<&Report> {
         self.reports.iter().find(|report| report.source == *source)
     }
 }
 
-fn router(node: Arc<Node>) -> Router {
-    Router::new()
-        .route("/v1/status", get(status))
-        .route("/v1/snapshot", get(snapshot))
-        .route("/v1/sources/{name}", delete(drop_source))
-        .route("/v1/members/{name}", delete(members::remove))
-        .route("/v1/members/{name}/promote", post(members::promote))
-        .route("/v1/members/{name}/lead", post(members::transfer))
-        .route_layer(middleware::from_fn_with_state(node.clone(), access::guard))
-        .route("/health", get(async || "OK"))
-        .route("/ready", get(ready))
-        .route("/metrics", get(metrics))
-        .with_state(node)
+fn router(node: &Arc<Node>, routes: Routes) -> Router {
+    let mut router = Router::new();
+    if routes.all {
+        router = router
+            .route("/v1/status", get(status))
+            .route("/v1/snapshot", get(snapshot))
+            .route("/v1/sources/{name}", delete(drop_source))
+            .route("/v1/members/{name}", delete(members::remove))
+            .route("/v1/members/{name}/promote", post(members::promote))
+            .route("/v1/members/{name}/lead", post(members::transfer))
+            .route_layer(middleware::from_fn_with_state(node.clone(), access::guard))
+            .route("/metrics", get(metrics));
+    }
+    if routes.all || routes.health {
+        router = router.route("/health", get(async || "OK"));
+    }
+    if routes.all || routes.ready {
+        router = router.route("/ready", get(ready));
+    }
+    if routes.all || routes.domains {
+        router = router.merge(domains::router(node));
+    }
+    router.with_state(Arc::clone(node))
 }
 
 fn error(code: StatusCode, message: impl ToString) -> Response {
@@ -113,11 +163,7 @@ async fn snapshot(State(node): Shared) -> Response {
 }
 
 async fn metrics(State(node): Shared) -> Response {
-    status::Status::of(&node).export(&node.metrics);
-    if let Some(forwarder) = &node.forwarder {
-        forwarder.export();
-    }
-    match TextEncoder::new().encode_to_string(&node.registry.gather()) {
+    match TextEncoder::new().encode_to_string(&node.gather()) {
         Ok(text) => ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
         Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, cause),
     }
@@ -130,6 +176,12 @@ async fn drop_source(State(node): Shared, Path(name): Path<String>) -> Response 
     let Some(source) = held.find(|source| source.to_string() == name) else {
         return error(StatusCode::NOT_FOUND, "no such source; see /v1/status");
     };
+    if *source == DomainEntry::source() {
+        return error(
+            StatusCode::CONFLICT,
+            "these exist nowhere else; delete them one by one",
+        );
+    }
     if node.report(source).is_some() {
         let advice = "this source is in use; restart without its flag first";
         return error(StatusCode::CONFLICT, advice);
@@ -146,46 +198,4 @@ async fn drop_source(State(node): Shared, Path(name): Path<String>) -> Response 
 }
 
 #[cfg(test)]
-mod tests {
-    use axum::extract::Request;
-    use tower::ServiceExt;
-
-    use super::*;
-    use crate::store::Store;
-
-    #[tokio::test]
-    async fn only_health_readiness_and_metrics_are_open_beyond_loopback() {
-        let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
-        let (_, writer) = Store::new(Default::default());
-        let router = router(Arc::new(Node {
-            replica: Replica::open(
-                crate::replica::Options::alone(directory.path(), "a"),
-                writer,
-            )
-            .await
-            .unwrap(),
-            cluster_id: "local".parse().unwrap(),
-            reports: Vec::new(),
-            forwarder: None,
-            token_file: None,
-            metrics: ControlMetrics::register(&registry).unwrap(),
-            registry,
-            draining: AtomicBool::new(false),
-        }));
-        for (client, method, path, expected) in [
-            ("192.0.2.7:1", "GET", "/health", 200),
-            ("192.0.2.7:1", "POST", "/v1/members/a/lead", 403),
-            ("192.0.2.7:1", "GET", "/metrics", 200),
-            ("192.0.2.7:1", "GET", "/v1/status", 403),
-            ("192.0.2.7:1", "DELETE", "/v1/sources/zones", 403),
-            ("[::ffff:127.0.0.1]:1", "GET", "/v1/status", 200),
-            ("[::1]:1", "DELETE", "/v1/sources/zones", 404),
-        ] {
-            let request = Request::builder().method(method).uri(path);
-            let request = request.extension(Client(client.parse().unwrap()));
-            let request = request.body(axum::body::Body::empty()).unwrap();
-            let response = router.clone().oneshot(request).await.unwrap();
-            assert_eq!(response.status(), expected, "{client} {method} {path}");
-        }
-    }
-}
+mod tests;

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::{Client, Node, router};
+use super::{Client, Node, Routes, router};
 use crate::listen;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -21,26 +23,59 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, node: Arc<Node>) {
-    let (router, limit) = (router(node), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+pub async fn serve(listener: TcpListener, routes: Routes, node: Arc<Node>) {
+    let (router, limit) = (
+        router(&node, routes),
+        Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+    );
     let mut connections = JoinSet::new();
     while let Some(connection) = listen::accept(&listener, &limit).await {
         while connections.try_join_next().is_some() {}
-        let service = router.clone().layer(Extension(Client(connection.peer)));
+        let (router, tls) = (router.clone(), node.settings.load().domains_tls.clone());
         connections.spawn(async move {
-            let _permit = connection.permit;
-            let serving = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEADER_TIMEOUT)
-                .serve_connection(
-                    TokioIo::new(connection.stream),
-                    TowerToHyperService::new(service),
-                );
-            let mut serving = std::pin::pin!(serving);
-            if (tokio::time::timeout(CONNECTION_LIFETIME, &mut serving).await).is_err() {
-                serving.as_mut().graceful_shutdown();
-                let _ = tokio::time::timeout(HEADER_TIMEOUT, serving).await;
+            let (stream, address, _permit) =
+                (connection.stream, connection.peer, connection.permit);
+            let Some(tls) = tls.filter(|_| routes.domains) else {
+                return converse(
+                    stream,
+                    router,
+                    Client {
+                        address,
+                        is_certified: None,
+                    },
+                )
+                .await;
+            };
+            match timeout(HEADER_TIMEOUT, tls.acceptor.accept(stream)).await {
+                Ok(Ok(stream)) => {
+                    let has_one = stream.get_ref().1.peer_certificates().is_some();
+                    let is_certified = tls.asks_for_certificates.then_some(has_one);
+                    converse(
+                        stream,
+                        router,
+                        Client {
+                            address,
+                            is_certified,
+                        },
+                    )
+                    .await;
+                }
+                Ok(Err(error)) => tracing::debug!(client = %address, %error, "no TLS handshake"),
+                Err(_) => {}
             }
         });
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, client: Client) {
+    let service = TowerToHyperService::new(router.layer(Extension(client)));
+    let serving = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut serving = std::pin::pin!(serving);
+    if (timeout(CONNECTION_LIFETIME, &mut serving).await).is_err() {
+        serving.as_mut().graceful_shutdown();
+        let _ = timeout(HEADER_TIMEOUT, serving).await;
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Node;
 use crate::forward::UpstreamStatus;
 use crate::metrics::ControlMetrics;
-use crate::model::{Label, Records, SourceId, Timestamp};
+use crate::model::{DomainEntry, Label, Records, SourceId, Timestamp};
 use crate::replica::{GroupStatus, Role};
 use crate::source::{Problem, Report};
 
@@ -16,6 +16,7 @@ use crate::source::{Problem, Report};
 const MAX_PROBLEMS: usize = 100;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
     #[serde(flatten)]
     group: GroupStatus,
@@ -26,6 +27,9 @@ pub struct Status {
     clusters: Vec<ClusterStatus>,
     sources: Vec<SourceStatus>,
     upstreams: Vec<UpstreamStatus>,
+    custom_messages: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reload_error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -96,7 +100,9 @@ impl Status {
         let records = &applied.served;
         let configured = node.reports.iter().map(|report| &report.source);
         let never_synced = configured.clone().any(|s| records.synced_at(s).is_none());
-        let all: BTreeSet<_> = configured.chain(records.sources()).collect();
+        let (settings, custom) = (node.settings.load(), DomainEntry::source());
+        let stored = records.sources().filter(|source| **source != custom);
+        let all: BTreeSet<_> = configured.chain(stored).collect();
         let status = |source| SourceStatus::of(source, node.report(source), records);
         let sources: Vec<_> = all.into_iter().map(status).collect();
         let group = node.replica.status();
@@ -108,7 +114,7 @@ impl Status {
         } else {
             ClusterState::Normal
         };
-        let id = node.cluster_id.clone();
+        let id = settings.cluster_id.clone();
         Self {
             group,
             version: env!("CARGO_PKG_VERSION"),
@@ -117,7 +123,9 @@ impl Status {
             digest: applied.records.digest().to_string(),
             clusters: vec![ClusterStatus { id, state }],
             sources,
-            upstreams: node
+            custom_messages: records.count(&custom),
+            reload_error: settings.reload_error.clone(),
+            upstreams: settings
                 .forwarder
                 .iter()
                 .flat_map(|each| each.status())
@@ -129,6 +137,10 @@ impl Status {
         metrics.ready.set(self.ready.into());
         metrics.applied_index.set(self.applied as i64);
         metrics.raft_stopped.set(self.group.error.is_some().into());
+        metrics.custom_entries.set(self.custom_messages as i64);
+        metrics
+            .config_current
+            .set(self.reload_error.is_none().into());
         let group = &self.group;
         metrics.log_bytes.set(group.log_bytes as i64);
         metrics.snapshot_bytes.set(group.snapshot_bytes as i64);

@@ -12,8 +12,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
+use super::Failure;
 use crate::api::read_token;
-use crate::app::StartError as Failure;
 use crate::http::Connection;
 use crate::replica::Backup;
 
@@ -160,7 +160,8 @@ impl Target {
 
     pub fn status(&self) -> Result<(), Failure> {
         let status = self.fetch_status()?;
-        let keys = "node role leader term ready applied digest error joinError".split(' ');
+        let keys =
+            "node role leader term ready applied digest error joinError reloadError".split(' ');
         let summary = keys.filter(|key| status.get(key).is_some());
         let summary = summary.map(|key| vec![key.into(), cell(&status[key])]);
         let columns = [

@@ -1,30 +1,27 @@
 //! The command line, and all that belongs to a process rather than a server: logs and signals.
 
 mod admin;
+mod check;
+mod coredns;
+mod serve;
 
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::app::{App, StartError};
-use crate::config::Config;
-use crate::source::{self, Folder};
+use crate::config::Flags;
+use crate::source;
 
-/// Threads for everything but queries.
-const CONTROL_THREADS: usize = 2;
-/// How long work that is still on a thread, such as a snapshot, may delay the exit.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Its message says what is wrong and what to do.
+type Failure = crate::BoxError;
 
 /// A cluster DNS server that keeps answering while the control plane is down
 #[derive(Parser)]
 #[command(name = "bcsdns", version)]
+#[command(after_help = "As for CoreDNS, `bcsdns -conf FILE` serves a Corefile.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -43,14 +40,10 @@ enum Command {
         #[arg(default_value = "text")]
         log_format: LogFormat,
         #[command(flatten)]
-        config: Box<Config>,
+        flags: Box<Flags>,
     },
-    /// Read a zones folder and list what is wrong with it
-    Check {
-        /// The folder
-        #[arg(long, env = "BCSDNS_ZONES", value_name = "DIR")]
-        zones: PathBuf,
-    },
+    /// List what is wrong with a Corefile and a zones folder, without starting anything
+    Check(check::Check),
     /// Show a running server's group and sources
     Status(admin::Target),
     /// List or change the members of a running group
@@ -81,14 +74,14 @@ enum LogFormat {
 pub fn main() -> ExitCode {
     let result = match parse().command {
         Command::Serve {
-            config,
+            flags,
             log_level,
             log_format,
         } => {
             start_logging(log_level, log_format);
-            serve(&config)
+            serve::run(*flags)
         }
-        Command::Check { zones } => check(&zones),
+        Command::Check(check) => check.run(),
         Command::Status(target) => target.status(),
         Command::Member { command, target } => target.member(&command),
         Command::Snapshot { command, target } => target.snapshot(&command),
@@ -114,28 +107,13 @@ fn parse() -> Cli {
             );
         command.mut_subcommands(without_empty_variables)
     }
-    let matches = without_empty_variables(Cli::command()).get_matches();
+    let matches = without_empty_variables(Cli::command())
+        .get_matches_from(coredns::translate(std::env::args_os()));
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
-fn print_crds() -> Result<(), StartError> {
+fn print_crds() -> Result<(), Failure> {
     Ok(io::stdout().write_all(source::crds()?.as_bytes())?)
-}
-
-fn check(zones: &Path) -> Result<(), StartError> {
-    let (usable, problems) = Folder::open(zones, Default::default())?.check()?;
-    let mut out = io::stdout().lock();
-    for problem in &problems {
-        writeln!(
-            out,
-            "{}",
-            problem.cause.replace(char::is_control, "\u{fffd}")
-        )?;
-    }
-    match problems.len() {
-        0 => Ok(writeln!(out, "no problems; usable objects: {usable}")?),
-        count => Err(format!("problems: {count}; usable objects: {usable}").into()),
-    }
 }
 
 fn start_logging(level: tracing::Level, format: LogFormat) {
@@ -153,43 +131,4 @@ fn start_logging(level: tracing::Level, format: LogFormat) {
         LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
         LogFormat::Text => (registry.with(layer.with_ansi(io::stderr().is_terminal()))).init(),
     }
-}
-
-fn serve(config: &Config) -> Result<(), StartError> {
-    crate::tuning::limit_heaps(config.workers());
-    // The soft limit is often 1,024 for the sake of select(2). Without a raise we only take fewer
-    // connections.
-    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
-    let registry = prometheus::Registry::new();
-    #[cfg(target_os = "linux")]
-    registry.register(Box::new(
-        prometheus::process_collector::ProcessCollector::for_self(),
-    ))?;
-
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(CONTROL_THREADS)
-        .thread_name("control")
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        // Operators send this to make name servers reload. Here it is needless, but not fatal.
-        let _hangup = signal(SignalKind::hangup())?;
-        let mut stop =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-
-        let app = App::start(config, registry).await?;
-        stop().await;
-        app.drain();
-        tracing::info!(lameduck = ?config.lameduck, "shutting down");
-        // A second signal ends the wait.
-        let _ = tokio::time::timeout(config.lameduck, stop()).await;
-        app.shutdown().await;
-        Ok(())
-    });
-    runtime.shutdown_timeout(EXIT_TIMEOUT);
-    result
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use rustls::pki_types::ServerName;
 
-use crate::model::{Name, NameRef};
+use crate::model::Name;
 
 const DNS_PORT: u16 = 53;
 const TLS_PORT: u16 = 853;
@@ -49,25 +49,19 @@ pub fn parse_targets(
     text: &str,
     read: impl Fn(&str) -> Result<String, String>,
 ) -> Result<Vec<Target>, String> {
-    let (mut domain, mut targets) = (NameRef::ROOT.to_name(), Vec::new());
+    let (mut domain, mut targets) = (Name::root(), Vec::new());
     for mut entry in text.split(',').map(str::trim) {
         if let Some((name, rest)) = entry
             .split_once('=')
             .filter(|(name, _)| !name.contains('/'))
         {
             domain = match name.trim() {
-                "." => NameRef::ROOT.to_name(),
+                "." => Name::root(),
                 name => name.parse().map_err(|cause| format!("{name:?}: {cause}"))?,
             };
             entry = rest.trim();
         }
-        let addresses = match parse_address(entry)? {
-            Some(address) => vec![address],
-            None => {
-                let neither = |cause| format!("{entry:?} is no IP address, and as a file: {cause}");
-                name_servers(entry, &read(entry).map_err(neither)?)?
-            }
-        };
+        let addresses = parse_addresses(entry, &read)?;
         let domain = &domain;
         targets.extend(addresses.into_iter().map(|address| Target {
             domain: domain.clone(),
@@ -75,6 +69,18 @@ pub fn parse_targets(
         }));
     }
     Ok(targets)
+}
+
+/// Reads one `ADDR|FILE`.
+pub fn parse_addresses(
+    text: &str,
+    read: impl FnOnce(&str) -> Result<String, String>,
+) -> Result<Vec<Address>, String> {
+    if let Some(address) = parse_address(text)? {
+        return Ok(vec![address]);
+    }
+    let neither = |cause| format!("{text:?} is no IP address, and as a file: {cause}");
+    name_servers(text, &read(text).map_err(neither)?)
 }
 
 /// Nothing if `text` may be a file's name instead.

@@ -7,13 +7,11 @@ use std::time::{Duration, Instant};
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 
-use super::Key;
 use super::received::{Received, Sections, Verdict};
+use super::{CachePolicy, Key, Prefetch, Stale};
 use crate::doorkeeper::Doorkeeper;
 use crate::metrics::CacheUse;
 
-/// The most that a stale record's TTL is (RFC 8767, section 4).
-const STALE_TTL: u32 = 30;
 /// A reply that lasts less than this is not worth fetching ahead of time.
 const MIN_PREFETCH_TTL: u32 = 5;
 /// Roughly what moka and we spend on an entry beyond its bytes.
@@ -21,19 +19,15 @@ const ENTRY_OVERHEAD: usize = 640;
 /// Entries that were asked for only once get one part in this many, so a flood of names gets no more.
 const TRIAL_SHARE: u64 = 8;
 
-#[derive(Debug, Clone)]
-pub struct CacheOptions {
-    pub bytes: u64,
-    pub max_ttl: u32,
-    pub max_denial_ttl: u32,
-    /// How long after its TTL a reply may stand in for an upstream that fails.
-    pub serve_stale: Duration,
-}
-
 pub(super) struct Entry {
     pub reply: Received,
-    /// No record is served with a longer TTL.
+    /// The bounds of its records' TTLs.
+    min_ttl: u32,
     max_ttl: u32,
+    stale: Stale,
+    /// How often it was used without a long pause, and its age at the last time.
+    hits: AtomicU32,
+    last_hit: AtomicU32,
     prefetched: AtomicBool,
     stood_in: AtomicBool,
     trial: Option<Trial>,
@@ -74,7 +68,7 @@ impl Drop for Trial {
 
 impl Entry {
     fn ttl(&self) -> u32 {
-        self.reply.ttl.min(self.max_ttl)
+        self.reply.ttl.max(self.min_ttl).min(self.max_ttl)
     }
 
     /// Notes that it was served stale, because its upstreams failed.
@@ -86,11 +80,20 @@ impl Entry {
         self.stood_in.load(Ordering::Relaxed)
     }
 
-    /// True once, for a question in the last tenth of its life.
-    pub fn claim_prefetch(&self, now: Instant) -> bool {
-        let ttl = self.ttl();
-        ttl >= MIN_PREFETCH_TTL
-            && ttl.saturating_sub(self.reply.age(now)) <= ttl.div_ceil(10)
+    /// Counts a use. True once, when it is popular and near its end.
+    pub fn claim_prefetch(&self, rule: Prefetch, now: Instant) -> bool {
+        let (ttl, age) = (self.ttl(), self.reply.age(now));
+        let is_popular = rule.hits <= 1 || {
+            let pause = age.saturating_sub(self.last_hit.swap(age, Ordering::Relaxed));
+            if Duration::from_secs(pause.into()) >= rule.gap {
+                self.hits.store(0, Ordering::Relaxed);
+            }
+            self.hits.fetch_add(1, Ordering::Relaxed) >= rule.hits - 1
+        };
+        let last_part = (u64::from(ttl) * u64::from(rule.percent)).div_ceil(100);
+        is_popular
+            && ttl >= MIN_PREFETCH_TTL
+            && u64::from(ttl.saturating_sub(age)) <= last_part
             && !self.prefetched.swap(true, Ordering::Relaxed)
     }
 }
@@ -115,23 +118,23 @@ impl Outcome {
             Err(rcode) => return (Sections::failure(*rcode), now),
         };
         let (most, age) = match self.cache {
-            CacheUse::Stale => (entry.max_ttl.min(STALE_TTL), 0),
+            CacheUse::Stale => (entry.max_ttl.min(entry.stale.ttl), 0),
             _ => (entry.max_ttl, entry.reply.age(now)),
         };
         let mut sections = entry.reply.sections(qtype);
         for record in sections.records_mut() {
-            record.ttl = record.ttl.min(most).saturating_sub(age);
+            record.ttl = record.ttl.max(entry.min_ttl).min(most).saturating_sub(age);
         }
         (sections, entry.reply.next_tick(now))
     }
 }
 
 /// Frees an entry when it is too old even to be served stale.
-struct Lifetime(Duration);
+struct Lifetime;
 
 impl moka::Expiry<Key, Arc<Entry>> for Lifetime {
     fn expire_after_create(&self, _: &Key, entry: &Arc<Entry>, _: Instant) -> Option<Duration> {
-        Some(Duration::from_secs(entry.ttl().into()) + self.0)
+        Some(Duration::from_secs(entry.ttl().into()) + entry.stale.window)
     }
 
     fn expire_after_update(
@@ -146,7 +149,7 @@ impl moka::Expiry<Key, Arc<Entry>> for Lifetime {
 }
 
 pub(super) struct Cache {
-    options: CacheOptions,
+    bytes: u64,
     /// When it is full, a new entry gets in only if it is asked for more than those that would go.
     entries: moka::sync::Cache<Key, Arc<Entry>, foldhash::quality::RandomState>,
     doorkeeper: Doorkeeper,
@@ -154,16 +157,16 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    pub fn new(options: CacheOptions) -> Self {
+    pub fn new(bytes: u64) -> Self {
         let builder = moka::sync::Cache::builder()
-            .max_capacity(options.bytes)
+            .max_capacity(bytes)
             .weigher(|key, entry: &Arc<Entry>| weight(key, entry));
-        let builder = builder.expire_after(Lifetime(options.serve_stale));
+        let builder = builder.expire_after(Lifetime);
         Self {
             entries: builder.build_with_hasher(Default::default()),
             doorkeeper: Doorkeeper::new(),
             on_trial: Arc::default(),
-            options,
+            bytes,
         }
     }
 
@@ -174,9 +177,7 @@ impl Cache {
         let cache = match entry.reply.age(now).checked_sub(entry.ttl()) {
             None if entry.reply.verdict == Verdict::Denial => CacheUse::Denial,
             None => CacheUse::Success,
-            Some(overdue) if u64::from(overdue) < self.options.serve_stale.as_secs() => {
-                CacheUse::Stale
-            }
+            Some(overdue) if u64::from(overdue) < entry.stale.window.as_secs() => CacheUse::Stale,
             Some(_) => return None,
         };
         let entry = Ok(entry);
@@ -185,22 +186,32 @@ impl Cache {
 
     /// A failure changes nothing. Anything else replaces what was held, even if it cannot be kept.
     /// `was_held` if the key had an entry when it was asked for.
-    pub fn put(&self, key: &Key, reply: Received, was_held: bool) -> Arc<Entry> {
-        let max_ttl = match reply.verdict {
-            Verdict::Denial => self.options.max_denial_ttl,
-            _ => self.options.max_ttl,
-        };
+    pub fn put(
+        &self,
+        key: &Key,
+        reply: Received,
+        policy: &CachePolicy,
+        was_held: bool,
+    ) -> Arc<Entry> {
+        let retention = policy
+            .rules
+            .retention(key.name(), reply.verdict == Verdict::Denial);
         let mut entry = Entry {
             reply,
-            max_ttl,
+            min_ttl: retention.map_or(0, |each| each.min_ttl),
+            max_ttl: retention.map_or(u32::MAX, |each| each.max_ttl),
+            stale: policy.stale,
+            // The question that fetched it.
+            hits: AtomicU32::new(1),
+            last_hit: AtomicU32::new(0),
             prefetched: AtomicBool::new(false),
             stood_in: AtomicBool::new(false),
             trial: None,
         };
         let is_failure = entry.reply.verdict == Verdict::Failure;
-        let mut keep = !is_failure && entry.ttl() > 0;
+        let mut keep = !is_failure && retention.is_some() && entry.ttl() > 0;
         if keep && !was_held && self.doorkeeper.visit(key).is_first {
-            keep = self.on_trial.load(Ordering::Relaxed) < self.options.bytes / TRIAL_SHARE;
+            keep = self.on_trial.load(Ordering::Relaxed) < self.bytes / TRIAL_SHARE;
             entry.trial = keep.then(|| Trial::begin(&self.on_trial, weight(key, &entry)));
         }
         let entry = Arc::new(entry);

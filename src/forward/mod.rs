@@ -5,6 +5,7 @@
 mod address;
 mod cache;
 mod datagrams;
+mod options;
 mod query;
 mod received;
 mod route;
@@ -12,7 +13,6 @@ mod transport;
 mod upstream;
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -20,19 +20,17 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use hickory_server::proto::op::ResponseCode;
-use hickory_server::proto::rr::RecordType;
 use ipnet::IpNet;
 use serde::Serialize;
 use tokio::sync::SetOnce;
 
-pub use address::{Target, parse_targets};
-pub use cache::{CacheOptions, Outcome};
+pub use address::{Address, Protocol, Target, parse_addresses, parse_targets};
+pub use cache::Outcome;
+pub use options::{CachePolicy, Options, Order, Prefetch, RouteOptions, Stale, TlsFiles};
 pub use query::{Dnssec, Key};
 pub use received::Sections;
 
 use crate::metrics::{CacheUse, ForwardMetrics};
-use crate::model::NameRef;
-use address::Protocol;
 use cache::{Cache, Entry};
 use received::Verdict;
 use route::Route;
@@ -43,20 +41,6 @@ use upstream::{State, Upstream};
 const PATIENCE: Duration = Duration::from_millis(1800);
 /// The same when some answer is at hand, and the upstreams are expected to fail.
 const SHORT_PATIENCE: Duration = Duration::from_millis(200);
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// For each domain, in the order of preference.
-    pub targets: Vec<Target>,
-    pub ca_file: Option<PathBuf>,
-    /// Who may have any name forwarded.
-    pub clients: Vec<IpNet>,
-    /// Questions in flight, for each domain.
-    pub max_concurrent: usize,
-    /// The most sockets that they may take together, which can lower that.
-    pub max_sockets: usize,
-    pub cache: CacheOptions,
-}
 
 /// Is set to the reply, or to none.
 type Flight = Arc<SetOnce<Option<Arc<Entry>>>>;
@@ -71,16 +55,15 @@ impl Drop for Landing<'_> {
 }
 
 pub struct Forwarder {
-    /// The most specific first.
     routes: Vec<Route>,
     clients: Vec<IpNet>,
     has_refused_a_client: AtomicBool,
     cache: Cache,
     flights: Mutex<HashMap<Key, Flight>>,
-    /// For all domains together.
+    /// For all routes together.
     max_flights: usize,
     max_waiting: usize,
-    metrics: ForwardMetrics,
+    metrics: Arc<ForwardMetrics>,
 }
 
 #[derive(Serialize)]
@@ -91,46 +74,37 @@ pub struct UpstreamStatus {
 }
 
 impl Forwarder {
-    pub fn new(options: Options, metrics: ForwardMetrics) -> Result<Arc<Self>, String> {
-        let uses_tls = |each: &Target| matches!(each.address.protocol, Protocol::Tls(_));
-        let tls = options.targets.iter().any(uses_tls) || options.ca_file.is_some();
-        let tls = tls
-            .then(|| transport::tls_connector(options.ca_file.as_deref()))
-            .transpose()?;
-
-        let mut domains: Vec<_> = options.targets.iter().map(|each| &each.domain).collect();
-        domains.sort_by_key(|&domain| (std::cmp::Reverse(domain.as_ref().wire().len()), domain));
-        domains.dedup();
-        // No one domain may take all, where there are several.
-        let affordable = (options.max_sockets / route::MAX_PARALLEL).max(2);
-        let max_concurrent = (options.max_concurrent).min(affordable / domains.len().clamp(1, 2));
-        if max_concurrent < options.max_concurrent {
+    /// Its flights take at most `max_sockets` together, which can lower each route's limit.
+    pub fn new(
+        options: Options,
+        max_sockets: usize,
+        metrics: Arc<ForwardMetrics>,
+    ) -> Result<Arc<Self>, String> {
+        // No one route may take all, where there are several.
+        let affordable = (max_sockets / route::MAX_PARALLEL).max(2);
+        let most = affordable / options.routes.len().clamp(1, 2);
+        if options
+            .routes
+            .iter()
+            .any(|route| route.max_concurrent > most)
+        {
             tracing::warn!(
-                max_concurrent,
+                max_concurrent = most,
                 "the descriptor limit lowers --max-concurrent"
             );
         }
-        let route = |domain: &crate::model::Name| {
-            let mut route = Route::new(domain.clone(), max_concurrent);
-            for target in options.targets.iter().filter(|each| each.domain == *domain) {
-                if route
-                    .upstreams
-                    .iter()
-                    .all(|known| known.transport.address != target.address)
-                {
-                    route
-                        .upstreams
-                        .push(Upstream::new(target.clone(), tls.clone(), &metrics));
-                }
-            }
-            route
-        };
+        let (mut routes, mut max_waiting) = (Vec::new(), 0);
+        for mut route in options.routes {
+            route.max_concurrent = route.max_concurrent.min(most);
+            max_waiting += route.max_concurrent * route::CLIENTS_PER_FLIGHT;
+            routes.push(Route::new(route, &metrics)?);
+        }
         Ok(Arc::new(Self {
-            max_waiting: domains.len() * max_concurrent * route::CLIENTS_PER_FLIGHT,
-            routes: domains.into_iter().map(route).collect(),
+            max_waiting,
+            routes,
             clients: options.clients,
             has_refused_a_client: AtomicBool::new(false),
-            cache: Cache::new(options.cache),
+            cache: Cache::new(options.cache_bytes),
             flights: Mutex::default(),
             max_flights: affordable,
             metrics,
@@ -148,8 +122,8 @@ impl Forwarder {
     }
 
     /// Says once why outside names are refused, as a cluster may have pods on public addresses.
-    pub fn note_refusal(&self, client: IpAddr, name: NameRef<'_>, qtype: RecordType) {
-        if self.is_loop_check(name, qtype) {
+    pub fn note_refusal(&self, client: IpAddr, key: &Key) {
+        if self.is_loop_check(key) {
             return;
         }
         let flag = &self.has_refused_a_client;
@@ -159,35 +133,36 @@ impl Forwarder {
         }
     }
 
-    fn is_loop_check(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
-        self.upstreams().any(|each| each.recognises(name, qtype))
+    /// One route may lead to another of this server's, so only coming back to the same one counts.
+    fn is_loop_check(&self, key: &Key) -> bool {
+        let mut upstreams = self
+            .route(key)
+            .into_iter()
+            .flat_map(|route| &route.upstreams);
+        upstreams.any(|each| each.recognises(key.name(), key.qtype()))
     }
 
-    pub fn has_route(&self, name: NameRef<'_>) -> bool {
-        self.route(name).is_some()
-    }
-
-    fn route(&self, name: NameRef<'_>) -> Option<&Route> {
-        let mut routes = self.routes.iter();
-        routes.find(|route| name.depth_in(route.domain.as_ref()).is_some())
+    fn route(&self, key: &Key) -> Option<&Route> {
+        self.routes.get(key.route().0)
     }
 
     fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
         self.routes.iter().flat_map(|route| &route.upstreams)
     }
 
-    /// A fresh reply, without waiting. One that is about to expire is fetched again meanwhile, on
-    /// the current runtime.
+    /// A reply that can be given without waiting. One that is about to expire, or has, is fetched
+    /// again meanwhile, on the current runtime.
     pub fn cached(self: &Arc<Self>, key: &Key, now: Instant) -> Option<Outcome> {
-        let held = self
-            .cache
-            .get(key, now)
-            .filter(|held| held.cache != CacheUse::Stale)?;
-        if held
-            .entry
-            .as_ref()
-            .is_ok_and(|entry| entry.claim_prefetch(now))
-            && self.take_flight(&mut self.flights(), key, true).is_some()
+        let held = self.cache.get(key, now)?;
+        let (entry, policy) = (held.entry.as_ref().ok()?, &self.route(key)?.cache);
+        let refresh = || self.take_flight(&mut self.flights(), key, true).is_some();
+        if held.cache == CacheUse::Stale {
+            return policy.stale.at_once.then(refresh).map(|_| held);
+        }
+        if policy
+            .prefetch
+            .is_some_and(|rule| entry.claim_prefetch(rule, now))
+            && refresh()
         {
             self.metrics.prefetches.inc();
         }
@@ -201,8 +176,7 @@ impl Forwarder {
             entry,
             cache: CacheUse::Miss,
         };
-        let route = self.route(key.name());
-        let Some(route) = route.filter(|_| !self.is_loop_check(key.name(), key.qtype())) else {
+        let Some(route) = self.route(key).filter(|_| !self.is_loop_check(key)) else {
             return miss(Err(ResponseCode::Refused));
         };
         let place = route.clients.try_acquire().ok();
@@ -252,7 +226,7 @@ impl Forwarder {
         if let Some(flight) = flights.get(key) {
             return Some(Arc::clone(flight));
         }
-        let route = self.route(key.name());
+        let route = self.route(key);
         let route = route.filter(|_| flights.len() < self.max_flights)?;
         let permit = Arc::clone(&route.flights).try_acquire_owned().ok()?;
         if route.is_broken() {
@@ -263,8 +237,9 @@ impl Forwarder {
         let (this, key, outcome) = (Arc::clone(self), key.clone(), Arc::clone(&flight));
         tokio::spawn(async move {
             let landing = Landing(&this, &key);
-            let reply = this.route(key.name())?.ask(&key).await;
-            let entry = reply.map(|reply| this.cache.put(&key, reply, is_held));
+            let route = this.route(&key)?;
+            let reply = route.ask(&key).await;
+            let entry = reply.map(|reply| this.cache.put(&key, reply, &route.cache, is_held));
             drop((landing, permit));
             outcome.set(entry).ok()
         });
@@ -292,10 +267,9 @@ impl Forwarder {
         }
         self.metrics.in_flight.set(self.flights().len() as i64);
         for upstream in self.upstreams() {
-            upstream
-                .metrics
-                .up
-                .set((upstream.state() == State::Up).into());
+            let is_up = upstream.state() == State::Up;
+            self.metrics
+                .set_up(upstream.transport.address.socket, &upstream.domain, is_up);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use hickory_server::proto::rr::RecordType;
 
-use crate::model::{Name, NameRef};
+use crate::model::{Name, NameRef, RouteId};
 use crate::wire::{self, HEADER_LEN, read_u16};
 
 /// The bits of a query that change an upstream's answer.
@@ -20,20 +20,26 @@ pub struct Dnssec {
 pub struct Key {
     /// Of the rest. It comes first, so that unequal keys differ at once.
     hash: u64,
+    route: RouteId,
     name: Arc<Name>,
     qtype: RecordType,
     dnssec: Dnssec,
 }
 
 impl Key {
-    pub fn new(name: Name, qtype: RecordType, dnssec: Dnssec) -> Self {
+    pub fn new(route: RouteId, name: Name, qtype: RecordType, dnssec: Dnssec) -> Self {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
         Self {
-            hash: HASHER.hash_one((&name, qtype, dnssec)),
+            hash: HASHER.hash_one((route, &name, qtype, dnssec)),
+            route,
             name: name.into(),
             qtype,
             dnssec,
         }
+    }
+
+    pub fn route(&self) -> RouteId {
+        self.route
     }
 
     pub fn name(&self) -> NameRef<'_> {

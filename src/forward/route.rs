@@ -1,6 +1,7 @@
 //! The upstreams of one domain, and failing over between them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -9,10 +10,10 @@ use smallvec::SmallVec;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use super::Key;
 use super::received::{Received, Verdict};
 use super::upstream::{State, Upstream};
-use crate::model::Name;
+use super::{CachePolicy, Key, Order, Protocol, RouteOptions, transport};
+use crate::metrics::ForwardMetrics;
 
 /// How long an upstream has before the next is asked as well.
 const NEXT_AFTER: Duration = Duration::from_millis(400);
@@ -24,21 +25,45 @@ pub const MAX_PARALLEL: usize = 3;
 pub const CLIENTS_PER_FLIGHT: usize = 4;
 
 pub(super) struct Route {
-    pub domain: Name,
     pub upstreams: Vec<Upstream>,
+    order: Order,
+    turn: AtomicUsize,
+    pub cache: CachePolicy,
     /// Each route has its own, so that one slow domain does not starve the others.
     pub flights: Arc<Semaphore>,
     pub clients: Semaphore,
 }
 
 impl Route {
-    pub fn new(domain: Name, max_concurrent: usize) -> Self {
-        Self {
-            domain,
-            upstreams: Vec::new(),
-            flights: Arc::new(Semaphore::new(max_concurrent)),
-            clients: Semaphore::new(max_concurrent * CLIENTS_PER_FLIGHT),
+    pub fn new(options: RouteOptions, metrics: &ForwardMetrics) -> Result<Self, String> {
+        let mut protocols = options.upstreams.iter().map(|each| &each.protocol);
+        let tls = protocols.any(|each| matches!(each, Protocol::Tls(_)))
+            || options.tls != Default::default();
+        let tls = tls
+            .then(|| transport::tls_connector(&options.tls))
+            .transpose()?;
+        let mut upstreams: Vec<Upstream> = Vec::new();
+        for address in options.upstreams {
+            if upstreams
+                .iter()
+                .all(|known| known.transport.address != address)
+            {
+                upstreams.push(Upstream::new(
+                    options.domain.clone(),
+                    address,
+                    tls.clone(),
+                    metrics,
+                ));
+            }
         }
+        Ok(Self {
+            upstreams,
+            order: options.order,
+            turn: AtomicUsize::new(0),
+            cache: options.cache,
+            flights: Arc::new(Semaphore::new(options.max_concurrent)),
+            clients: Semaphore::new(options.max_concurrent * CLIENTS_PER_FLIGHT),
+        })
     }
 
     pub fn is_broken(&self) -> bool {
@@ -50,6 +75,14 @@ impl Route {
         let order = self.upstreams.iter().map(|each| (each.state(), each));
         let mut order: SmallVec<[_; 4]> =
             order.filter(|(state, _)| *state != State::Loop).collect();
+        match self.order {
+            Order::Sequential => {}
+            Order::Random => fastrand::shuffle(&mut order),
+            Order::RoundRobin => {
+                let first = self.turn.fetch_add(1, Ordering::Relaxed) % order.len().max(1);
+                order.rotate_left(first);
+            }
+        }
         order.sort_by_key(|(state, _)| *state);
         let mut untried = order.into_iter().map(|(_, upstream)| upstream);
 

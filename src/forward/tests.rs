@@ -2,12 +2,19 @@
 
 use std::net::UdpSocket;
 
+use hickory_server::proto::rr::RecordType;
+
 use super::received::Received;
 use super::*;
 use crate::testing::forwarder;
 
 fn key(name: &str) -> Key {
-    Key::new(name.parse().unwrap(), RecordType::A, Default::default())
+    Key::new(
+        Default::default(),
+        name.parse().unwrap(),
+        RecordType::A,
+        Default::default(),
+    )
 }
 
 /// The milliseconds that it took, and the outcome.
@@ -27,7 +34,12 @@ fn hold_stale(forwarder: &Forwarder, name: &str) {
         RecordType::A,
         Instant::now() - Duration::from_secs(2),
     );
-    forwarder.cache.put(&key(name), received.unwrap(), false);
+    forwarder.cache.put(
+        &key(name),
+        received.unwrap(),
+        &CachePolicy::standard(),
+        false,
+    );
 }
 
 #[tokio::test(start_paused = true)]

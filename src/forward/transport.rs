@@ -2,21 +2,19 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use prometheus::IntCounter;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use super::TlsFiles;
 use super::address::{Address, Protocol};
 use super::datagrams::Datagrams;
 use super::query::Query;
-use crate::wire;
+use crate::{pem, wire};
 
 /// How long a reused connection may be silent before a new one is tried instead.
 const REDIAL_AFTER: Duration = Duration::from_millis(600);
@@ -129,14 +127,11 @@ impl Transport {
     }
 }
 
-/// Trusts the certificates in `ca_file`, or else the system's.
-#[expect(deprecated, reason = "ring is the one provider in this program")]
-pub(super) fn tls_connector(ca_file: Option<&Path>) -> Result<TlsConnector, String> {
-    let unreadable = |cause| format!("--upstream-ca-file: {cause}");
-    let certificates = match ca_file {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(unreadable)?,
+pub(super) fn tls_connector(files: &TlsFiles) -> Result<TlsConnector, String> {
+    let certificates = match &files.authorities {
+        Some(path) => {
+            pem::certificates(path).map_err(|cause| format!("{cause}, for --upstream-ca-file"))?
+        }
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = rustls::RootCertStore::empty();
@@ -146,9 +141,16 @@ pub(super) fn tls_connector(ca_file: Option<&Path>) -> Result<TlsConnector, Stri
             "no certificate to verify tls:// upstreams with; {advice}"
         ));
     }
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = rustls::ClientConfig::builder_with_provider(provider);
+    let builder = rustls::ClientConfig::builder_with_provider(pem::provider());
     let builder = builder.with_safe_default_protocol_versions();
-    let config = builder.map_err(|error| error.to_string())?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+    let builder = builder
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots);
+    let config = match &files.identity {
+        None => builder.with_no_client_auth(),
+        Some((chain, key)) => builder
+            .with_client_auth_cert(pem::certificates(chain)?, pem::key(key)?)
+            .map_err(|cause| format!("cannot use {chain:?} with the key {key:?}: {cause}"))?,
+    };
+    Ok(Arc::new(config).into())
 }

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use super::query::Query;
 use super::received::Received;
 use super::transport::{IDLE_TIMEOUT, Transport};
-use super::{Key, Target};
+use super::{Address, Key};
 use crate::metrics::{ForwardMetrics, UpstreamMetrics};
 use crate::model::{Name, NameRef};
 
@@ -37,7 +37,7 @@ pub enum State {
 pub(super) struct Upstream {
     pub domain: Name,
     pub transport: Transport,
-    pub metrics: UpstreamMetrics,
+    metrics: UpstreamMetrics,
     down: AtomicBool,
     loops: AtomicBool,
     /// The number in the name of the latest loop check, and whether we were asked for that name.
@@ -48,11 +48,16 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(target: Target, tls: Option<TlsConnector>, metrics: &ForwardMetrics) -> Self {
-        let metrics = metrics.upstream(target.address.socket, &target.domain);
+    pub fn new(
+        domain: Name,
+        address: Address,
+        tls: Option<TlsConnector>,
+        metrics: &ForwardMetrics,
+    ) -> Self {
+        let metrics = metrics.upstream(address.socket);
         Self {
-            transport: Transport::new(target.address, tls, metrics.bad_replies.clone()),
-            domain: target.domain,
+            transport: Transport::new(address, tls, metrics.bad_replies.clone()),
+            domain,
             metrics,
             down: AtomicBool::new(false),
             loops: AtomicBool::new(false),
@@ -107,8 +112,12 @@ impl Upstream {
     }
 
     async fn probe(&self, name: Name, qtype: RecordType) -> io::Result<Received> {
-        let dnssec = Default::default();
-        timeout(PROBE_TIMEOUT, self.exchange(&Key::new(name, qtype, dnssec))).await?
+        let (route, dnssec) = Default::default();
+        timeout(
+            PROBE_TIMEOUT,
+            self.exchange(&Key::new(route, name, qtype, dnssec)),
+        )
+        .await?
     }
 
     /// Runs until it is dropped.
@@ -128,7 +137,7 @@ impl Upstream {
             if !self.down.load(Relaxed) {
                 self.check_health.notified().await;
             }
-            if let Err(error) = self.probe(NameRef::ROOT.to_name(), RecordType::NS).await {
+            if let Err(error) = self.probe(Name::root(), RecordType::NS).await {
                 self.metrics.failed_probes.inc();
                 if !self.down.swap(true, Relaxed) {
                     let (upstream, error) = (&self.transport.address, error.to_string());

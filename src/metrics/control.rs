@@ -21,6 +21,9 @@ pub struct ControlMetrics {
     programming: Histogram,
     /// BcsService and BcsEndpoint objects in the store.
     pub objects: IntGauge,
+    pub custom_entries: IntGauge,
+    pub failed_reloads: IntCounter,
+    pub config_current: IntGauge,
     pub source_objects: IntGaugeVec,
     pub source_age: GaugeVec,
     pub applied_index: IntGauge,
@@ -95,6 +98,18 @@ impl ControlMetrics {
             objects: single(
                 "coredns_bcsscheduler_dns_total",
                 "BcsService and BcsEndpoint objects held.",
+            )?,
+            custom_entries: single(
+                "coredns_bcscustom_dns_total",
+                "Messages of custom domains held.",
+            )?,
+            failed_reloads: new.add(IntCounter::new(
+                "coredns_reload_failed_total",
+                "Changes of the configuration that were not applied.",
+            )?)?,
+            config_current: single(
+                "bcsdns_config_current",
+                "0 while the last change of the configuration is not applied.",
             )?,
             source_objects: new.gauge("bcsdns_source_objects", "Objects held.", source)?,
             source_age: new.seconds_gauge(

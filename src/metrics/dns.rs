@@ -12,7 +12,7 @@ use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, Registry};
 
 use super::Registrar;
 use super::scraped::{Scraped, Shard, Shards};
-use crate::resolve::Responder;
+use crate::resolve::{BlockId, Responder};
 
 /// The types that CoreDNS tells apart. The rest count as `other`, so clients cannot add series.
 const TYPES: [RecordType; 18] = {
@@ -33,7 +33,15 @@ pub(super) const RCODES: [(ResponseCode, &str); 8] = [
     (ResponseCode::BADVERS, "BADVERS"),
     (ResponseCode::YXDomain, "other"),
 ];
-const PLUGINS: [&str; 5] = ["bcsscheduler", "kubernetes", "file", "forward", ""];
+const PLUGINS: [&str; 7] = [
+    "bcsscheduler",
+    "kubernetes",
+    "file",
+    "forward",
+    "",
+    "bcscustom",
+    "hosts",
+];
 pub(super) const CACHE_TYPES: [&str; 2] = ["success", "denial"];
 const FAMILIES: [&str; 2] = ["1", "2"];
 const STATUSES: [&str; 2] = ["success", "failure"];
@@ -64,7 +72,7 @@ pub fn rcode_name(rcode: ResponseCode) -> &'static str {
     RCODES[rcode_index(rcode)].1
 }
 
-pub(super) fn server_label(address: SocketAddr) -> String {
+pub fn server_label(address: SocketAddr) -> String {
     match address.ip().is_unspecified() {
         true => format!("dns://:{}", address.port()),
         false => format!("dns://{address}"),
@@ -75,6 +83,7 @@ pub(super) fn server_label(address: SocketAddr) -> String {
 #[derive(Debug, Clone, Copy)]
 pub struct Exchange {
     pub client: SocketAddr,
+    pub block: BlockId,
     pub qtype: RecordType,
     pub dnssec_ok: bool,
     pub request_len: usize,
@@ -94,6 +103,8 @@ pub struct DnsMetrics {
     bcs_requests: IntCounterVec,
     bcs_out_proxy: IntCounterVec,
     bcs_latency: HistogramVec,
+    custom_requests: IntCounterVec,
+    custom_latency: HistogramVec,
     cache_requests: IntCounterVec,
     cache_hits: IntCounterVec,
     cache_misses: IntCounterVec,
@@ -168,6 +179,16 @@ impl DnsMetrics {
                 "Time to answer a query for a cluster's name.",
                 &["status"],
             )?,
+            custom_requests: new.counter(
+                "coredns_bcscustom_request_count_total",
+                "Queries for custom domains; success is NOERROR.",
+                &["status"],
+            )?,
+            custom_latency: new.latency(
+                "coredns_bcscustom_request_latency_seconds",
+                "Time to answer a query for a custom domain.",
+                &["status"],
+            )?,
             cache_requests: new.counter(
                 "coredns_cache_requests_total",
                 "Queries that needed an outside name.",
@@ -219,11 +240,10 @@ impl DnsMetrics {
         self.shards.add(series.local())
     }
 
-    /// The series of one listener.
-    pub fn series(&self, address: SocketAddr, transport: Transport) -> SharedSeries {
-        let server = server_label(address);
+    /// The series of one zone of one listener.
+    pub fn series(&self, server: &str, zone: &str, transport: Transport) -> SharedSeries {
         let labels = |more: &[&str]| -> Vec<String> {
-            let all = [server.as_str(), ".", ""].into_iter();
+            let all = [server, zone, ""].into_iter();
             all.chain(more.iter().copied()).map(Into::into).collect()
         };
         let proto = match transport {
@@ -247,6 +267,9 @@ impl DnsMetrics {
             bcs_requests: STATUSES.map(|status| self.bcs_requests.with_label_values(&[status])),
             bcs_out_proxy: STATUSES.map(|status| self.bcs_out_proxy.with_label_values(&[status])),
             bcs_latency: STATUSES.map(|status| self.bcs_latency.with_label_values(&[status])),
+            custom_requests: STATUSES
+                .map(|status| self.custom_requests.with_label_values(&[status])),
+            custom_latency: STATUSES.map(|status| self.custom_latency.with_label_values(&[status])),
             cache_hits: CACHE_TYPES.map(|kind| self.cache_hits.with_label_values(&labels(&[kind]))),
             cache_requests: self.cache_requests.with_label_values(&labels(&[])),
             cache_misses: self.cache_misses.with_label_values(&labels(&[])),
@@ -274,6 +297,8 @@ pub struct Series<C, H> {
     bcs_requests: [C; 2],
     bcs_out_proxy: [C; 2],
     bcs_latency: [H; 2],
+    custom_requests: [C; 2],
+    custom_latency: [H; 2],
     cache_requests: C,
     cache_hits: [C; 2],
     cache_misses: C,
@@ -326,12 +351,14 @@ impl<C: Sample, H: Sample> Series<C, H> {
 
         let status = usize::from(exchange.rcode != ResponseCode::NoError);
         let (plugin, by_status) = match exchange.responder {
-            Responder::Bcs => (0, Some(&self.bcs_requests)),
-            Responder::OtherCluster => (0, Some(&self.bcs_out_proxy)),
+            Responder::Bcs => (0, Some((&self.bcs_requests, &self.bcs_latency))),
+            Responder::OtherCluster => (0, Some((&self.bcs_out_proxy, &self.bcs_latency))),
             Responder::Kubernetes => (1, None),
             Responder::ZoneFile => (2, None),
             Responder::Upstream => (3, None),
             Responder::Nobody => (4, None),
+            Responder::Custom => (5, Some((&self.custom_requests, &self.custom_latency))),
+            Responder::Hosts => (6, None),
         };
         self.responses[rcode_index(exchange.rcode) * PLUGINS.len() + plugin].sample(1.0);
         if let Some(cache) = exchange.cache {
@@ -345,9 +372,9 @@ impl<C: Sample, H: Sample> Series<C, H> {
                 self.cache_stale.sample(1.0);
             }
         }
-        if let Some(counters) = by_status {
+        if let Some((counters, latencies)) = by_status {
             counters[status].sample(1.0);
-            self.bcs_latency[status].sample(seconds);
+            latencies[status].sample(seconds);
         }
     }
 
@@ -368,6 +395,8 @@ impl SharedSeries {
             bcs_requests: self.bcs_requests.each_ref().map(IntCounter::local),
             bcs_out_proxy: self.bcs_out_proxy.each_ref().map(IntCounter::local),
             bcs_latency: self.bcs_latency.each_ref().map(Histogram::local),
+            custom_requests: self.custom_requests.each_ref().map(IntCounter::local),
+            custom_latency: self.custom_latency.each_ref().map(Histogram::local),
             cache_requests: self.cache_requests.local(),
             cache_hits: self.cache_hits.each_ref().map(IntCounter::local),
             cache_misses: self.cache_misses.local(),
@@ -391,6 +420,7 @@ impl LocalSeries {
         let counters = counters
             .chain(&self.bcs_requests)
             .chain(&self.bcs_out_proxy)
+            .chain(&self.custom_requests)
             .chain(&self.cache_hits);
         let cache = [&self.cache_requests, &self.cache_misses, &self.cache_stale];
         (counters
@@ -398,6 +428,11 @@ impl LocalSeries {
             .chain([&self.do_requests, &self.replayed, &self.encoded]))
         .for_each(|c| c.flush());
         let histograms = [&self.duration, &self.request_size, &self.response_size];
-        (self.bcs_latency.iter().chain(histograms)).for_each(LocalHistogram::flush);
+        (self
+            .bcs_latency
+            .iter()
+            .chain(&self.custom_latency)
+            .chain(histograms))
+        .for_each(LocalHistogram::flush);
     }
 }

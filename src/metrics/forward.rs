@@ -8,7 +8,7 @@ use hickory_server::proto::op::ResponseCode;
 use prometheus::{HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Registry};
 
 use super::Registrar;
-use super::dns::{CACHE_TYPES, RCODES, rcode_index, server_label};
+use super::dns::{CACHE_TYPES, RCODES, rcode_index};
 use crate::model::Name;
 
 const PROXY_NAME: &str = "forward";
@@ -28,10 +28,9 @@ pub struct ForwardMetrics {
 
 impl ForwardMetrics {
     /// All listeners share the cache, which is counted under `server`.
-    pub fn register(registry: &Registry, server: SocketAddr) -> prometheus::Result<Self> {
+    pub fn register(registry: &Registry, server: &str) -> prometheus::Result<Self> {
         let new = Registrar::Now(registry);
         let single = |name, help| new.add(IntCounter::new(name, help)?);
-        let server = server_label(server);
         let entries = new.gauge(
             "coredns_cache_entries",
             "Upstreams' replies held, stale ones too.",
@@ -63,8 +62,8 @@ impl ForwardMetrics {
                 "0 if the upstream is down or leads back to this server.",
                 &["to", "domain"],
             )?,
-            entries: CACHE_TYPES.map(|kind| entries.with_label_values(&[&server, ".", "", kind])),
-            prefetches: prefetches.with_label_values(&[&server, ".", ""]),
+            entries: CACHE_TYPES.map(|kind| entries.with_label_values(&[server, ".", "", kind])),
+            prefetches: prefetches.with_label_values(&[server, ".", ""]),
             all_down: single(
                 "coredns_forward_healthcheck_broken_total",
                 "Questions forwarded while none of their upstreams was up.",
@@ -80,7 +79,21 @@ impl ForwardMetrics {
         })
     }
 
-    pub fn upstream(&self, address: SocketAddr, domain: &Name) -> UpstreamMetrics {
+    /// Clears the gauges, as a reload may have taken away what they were about.
+    pub fn clear(&self) {
+        self.up.reset();
+        self.entries
+            .iter()
+            .chain([&self.in_flight])
+            .for_each(|gauge| gauge.set(0));
+    }
+
+    pub fn set_up(&self, address: SocketAddr, domain: &Name, is_up: bool) {
+        let labels = [address.to_string(), domain.to_string()];
+        self.up.with_label_values(&labels).set(is_up.into());
+    }
+
+    pub fn upstream(&self, address: SocketAddr) -> UpstreamMetrics {
         let to = address.to_string();
         self.duration
             .with_label_values(&[PROXY_NAME, &to, RCODES[0].1]);
@@ -88,7 +101,6 @@ impl ForwardMetrics {
             duration: self.duration.clone(),
             failed_probes: self.failed_probes.with_label_values(&[PROXY_NAME, &to]),
             bad_replies: self.bad_replies.with_label_values(&[&to]),
-            up: self.up.with_label_values(&[&to, &domain.to_string()]),
             to,
         }
     }
@@ -99,7 +111,6 @@ pub struct UpstreamMetrics {
     duration: HistogramVec,
     pub failed_probes: IntCounter,
     pub bad_replies: IntCounter,
-    pub up: IntGauge,
 }
 
 impl UpstreamMetrics {

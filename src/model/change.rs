@@ -86,6 +86,8 @@ impl Batch {
 pub enum Change {
     Put(ObjectId, Arc<Object>),
     Delete(ObjectId),
+    /// Deletes the objects whose ids begin with this, whichever they are when it is applied.
+    DeleteAll(ObjectId),
 }
 
 /// What a change turned out to be.

@@ -4,18 +4,22 @@
 //! `replica::format` for the changes that keep old data readable.
 
 mod change;
+mod domain;
 mod key;
 mod name;
 mod object;
 mod records;
+mod scope;
 
 pub use change::{Batch, Change, Command, Operation, SourceVersion, Timestamp};
+pub use domain::{DomainEntry, Host};
 pub use key::{Cluster, ObjectId, ObjectKey, Platform, ServiceKey, ServiceKeyRef, SourceId};
 pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
 pub use object::{
-    Claim, Endpoint, EndpointSet, Object, Port, ServiceSpec, Standing, Zone, ZoneRecord,
+    Claim, Endpoint, EndpointSet, Object, Pod, Port, ServiceSpec, Standing, Zone, ZoneRecord,
 };
 pub use records::{Delta, Records};
+pub use scope::{CacheRules, Retention, RouteId, Zones};
 
 /// A value's bytes in the format on disk, which are also what the digest covers.
 pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {

@@ -34,6 +34,7 @@ impl Label {
     /// Sorts before every real label, to start a range scan.
     pub(super) const LOWEST: Self = Self(SmolStr::new_static(""));
     pub const DEFAULT: Self = Self(SmolStr::new_static("default"));
+    pub const LOCAL: Self = Self(SmolStr::new_static("local"));
     pub const TCP: Self = Self(SmolStr::new_static("tcp"));
 
     pub fn as_str(&self) -> &str {
@@ -75,6 +76,10 @@ impl fmt::Display for Label {
 pub struct Name(#[serde(with = "serde_bytes")] Box<[u8]>);
 
 impl Name {
+    pub fn root() -> Self {
+        NameRef::ROOT.to_name()
+    }
+
     /// Joins labels, leftmost first, in front of the root.
     pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, NameError> {
         let mut wire = Vec::with_capacity(64);
@@ -189,6 +194,11 @@ impl<'a> NameRef<'a> {
     /// How many labels this name has in front of `zone`; nothing if it is not in `zone`.
     pub fn depth_in(self, zone: NameRef<'_>) -> Option<usize> {
         self.ancestors().position(|ancestor| ancestor.0 == zone.0)
+    }
+
+    /// Whether it is `zone` or below it.
+    pub fn is_in(self, zone: &Name) -> bool {
+        self.0.ends_with(&zone.0) && self.depth_in(zone.as_ref()).is_some()
     }
 
     /// This name with `labels` in front of it.

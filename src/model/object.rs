@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Name, Platform};
+use super::{DomainEntry, Label, Name, Platform};
 
 /// The unit of change: an object is put or deleted whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub enum Object {
     Zone(Zone),
     /// A Kubernetes namespace exists, with or without services.
     Namespace(Label),
+    Pod(Pod),
+    Domain(Box<DomainEntry>),
 }
 
 impl Object {
@@ -26,7 +28,7 @@ impl Object {
         match self {
             Self::Service(spec) => Some(&spec.claim),
             Self::Endpoints(set) => Some(&set.claim),
-            Self::Zone(_) | Self::Namespace(_) => None,
+            Self::Zone(_) | Self::Namespace(_) | Self::Pod(_) | Self::Domain(_) => None,
         }
     }
 }
@@ -87,6 +89,13 @@ pub struct Port {
     pub name: Option<Label>,
     pub protocol: Label,
     pub number: NonZeroU16,
+}
+
+/// A pod that has addresses now.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    pub namespace: Label,
+    pub addresses: Box<[IpAddr]>,
 }
 
 /// A master file's contents. It has one SOA record, at `origin`, and no record outside `origin`.

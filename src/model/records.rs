@@ -24,6 +24,33 @@ struct SourceRecords {
     digest: Digest,
 }
 
+impl SourceRecords {
+    fn set(
+        &mut self,
+        source: &Arc<SourceId>,
+        id: ObjectId,
+        new: Option<Arc<Object>>,
+    ) -> Option<Delta> {
+        if self.objects.get(&id) == new.as_ref() {
+            return None;
+        }
+        let old = match &new {
+            Some(object) => self.objects.insert_cow(id.clone(), Arc::clone(object)),
+            None => self.objects.remove_cow(&id),
+        };
+        let source = Arc::clone(source);
+        let key = ObjectKey { source, id };
+        let delta = Delta { key, old, new };
+        self.digest.update(&delta);
+        Some(delta)
+    }
+
+    fn under(&self, prefix: ObjectId) -> impl Iterator<Item = (&ObjectId, &Arc<Object>)> {
+        let all = self.objects.range(prefix.clone()..);
+        all.take_while(move |(id, _)| id.as_str().starts_with(prefix.as_str()))
+    }
+}
+
 /// How one object differs between two states.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delta {
@@ -63,11 +90,9 @@ impl Records {
         match command {
             Command::Write(batch) => self.write(batch),
             Command::Drop(source) => {
-                let held = self.objects(&source);
-                let changes = held.map(|(id, _)| Change::Delete(id.clone())).collect();
                 let deltas = self.write(Batch {
                     source: source.clone(),
-                    changes,
+                    changes: vec![Change::DeleteAll(ObjectId::new(""))],
                     synced_at: None,
                     version: None,
                 });
@@ -87,22 +112,14 @@ impl Records {
 
         let mut deltas = Vec::with_capacity(batch.changes.len());
         for change in batch.changes {
-            let (id, new) = match change {
-                Change::Put(id, object) => (id, Some(object)),
-                Change::Delete(id) => (id, None),
-            };
-            if held.objects.get(&id) == new.as_ref() {
-                continue;
+            match change {
+                Change::Put(id, object) => deltas.extend(held.set(&source, id, Some(object))),
+                Change::Delete(id) => deltas.extend(held.set(&source, id, None)),
+                Change::DeleteAll(prefix) => {
+                    let ids: Vec<_> = held.under(prefix).map(|(id, _)| id.clone()).collect();
+                    deltas.extend(ids.into_iter().filter_map(|id| held.set(&source, id, None)));
+                }
             }
-            let old = match &new {
-                Some(object) => held.objects.insert_cow(id.clone(), Arc::clone(object)),
-                None => held.objects.remove_cow(&id),
-            };
-            let source = Arc::clone(&source);
-            let key = ObjectKey { source, id };
-            let delta = Delta { key, old, new };
-            held.digest.update(&delta);
-            deltas.push(delta);
         }
         deltas
     }
@@ -148,6 +165,16 @@ impl Records {
     ) -> impl Iterator<Item = (&'a ObjectId, &'a Arc<Object>)> + use<'a> {
         let held = self.sources.get(source);
         held.into_iter().flat_map(|held| &held.objects)
+    }
+
+    /// The objects whose ids begin with `prefix`.
+    pub fn objects_under<'a>(
+        &'a self,
+        source: &SourceId,
+        prefix: ObjectId,
+    ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+        let held = self.sources.get(source).map(|held| held.under(prefix));
+        held.into_iter().flatten().map(|(_, object)| object)
     }
 
     pub fn count(&self, source: &SourceId) -> usize {

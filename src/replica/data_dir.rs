@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::format::{self, Position, VERSION};
 use crate::model::encode;
 
+const RELEASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 const LOCK: &str = "lock";
 const FORMAT: &str = "format";
 const DATABASE: &str = "raft.redb";
@@ -31,7 +32,8 @@ pub enum OpenError {
     Newer { path: PathBuf, found: u32 },
     #[error(
         "the data directory {path:?} is damaged ({cause}); move it aside and start again: the \
-         records then come from the group, with --join, or from their sources"
+         records then come from the group, with --join, or from their sources, and custom domains \
+         from the group or a snapshot"
     )]
     Damaged { path: PathBuf, cause: String },
     #[error(
@@ -61,6 +63,17 @@ pub struct DataDir {
 
 pub fn is_in_use(path: &Path) -> bool {
     path.join(DATABASE).exists()
+}
+
+/// Tasks that were told to stop let go of the directory a moment later. The wait is bounded.
+pub async fn wait_until_free(path: &Path) {
+    let is_locked = || File::open(path.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_err());
+    let free = async {
+        while is_locked() {
+            tokio::time::sleep(RELEASE_TIMEOUT / 1000).await;
+        }
+    };
+    let _ = tokio::time::timeout(RELEASE_TIMEOUT, free).await;
 }
 
 fn open_or_create(path: &Path) -> io::Result<File> {

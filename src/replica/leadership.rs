@@ -30,23 +30,48 @@ pub struct Leadership {
     leader: LeaderId,
 }
 
-impl Replica {
-    /// This node's leadership, with every earlier leader's writes applied.
-    pub async fn leadership(&self) -> Result<Leadership, CommitError> {
+impl Core {
+    /// This node's term as the leader, once every earlier write is applied.
+    pub(super) async fn confirm_leadership(&self) -> Result<LeaderId, CommitError> {
         // By its state and not its vote: after a restart, that is still the one of its last term.
-        let now = self.core.metrics();
+        let now = self.metrics();
         if now.state != ServerState::Leader {
             return Err(CommitError::NotLeader);
         }
-        let caught_up = self.core.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        let caught_up = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         match tokio::time::timeout(COMMIT_TIMEOUT, caught_up).await {
-            Ok(Ok(_)) => Ok(Leadership {
-                core: Arc::clone(&self.core),
-                leader: now.vote.leader_id,
-            }),
+            Ok(Ok(_)) => Ok(now.vote.leader_id),
             Ok(Err(_)) => Err(CommitError::NotLeader),
             Err(_) => Err(CommitError::Timeout),
         }
+    }
+
+    pub(super) async fn commit(
+        &self,
+        leader: LeaderId,
+        command: Command,
+    ) -> Result<(), CommitError> {
+        let (responder, outcome) = ProgressResponder::complete_only();
+        let write = self.raft.write(command).with_leader(leader);
+        let commit = async {
+            let sent = write.responder(responder).await;
+            sent.map_err(|fatal| CommitError::Stopped(fatal.to_string()))?;
+            match outcome.await {
+                Ok(Ok(_)) => Ok(()),
+                Ok(Err(_)) | Err(_) => Err(CommitError::NotLeader),
+            }
+        };
+        let result = tokio::time::timeout(COMMIT_TIMEOUT, commit).await;
+        result.map_err(|_| CommitError::Timeout)?
+    }
+}
+
+impl Replica {
+    /// This node's leadership, with every earlier leader's writes applied.
+    pub async fn leadership(&self) -> Result<Leadership, CommitError> {
+        let leader = self.core.confirm_leadership().await?;
+        let core = Arc::clone(&self.core);
+        Ok(Leadership { core, leader })
     }
 
     /// Waits until this node leads. Fails only when the log has stopped for good.
@@ -73,18 +98,7 @@ impl Leadership {
 
     /// Returns once the command is on disk and queries see it.
     pub async fn commit(&self, command: Command) -> Result<(), CommitError> {
-        let (responder, outcome) = ProgressResponder::complete_only();
-        let write = self.core.raft.write(command).with_leader(self.leader);
-        let commit = async {
-            let sent = write.responder(responder).await;
-            sent.map_err(|fatal| CommitError::Stopped(fatal.to_string()))?;
-            match outcome.await {
-                Ok(Ok(_)) => Ok(()),
-                Ok(Err(_)) | Err(_) => Err(CommitError::NotLeader),
-            }
-        };
-        let result = tokio::time::timeout(COMMIT_TIMEOUT, commit).await;
-        result.map_err(|_| CommitError::Timeout)?
+        self.core.commit(self.leader, command).await
     }
 
     /// Returns when the term is over, or a majority has stopped answering.

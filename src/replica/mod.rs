@@ -17,6 +17,7 @@ mod peer;
 mod serving;
 mod shared;
 mod status;
+mod submit;
 mod tail;
 mod types;
 
@@ -30,13 +31,14 @@ use openraft::{Config, SnapshotPolicy};
 use tokio::task::JoinSet;
 
 pub use backup::Backup;
-pub use data_dir::OpenError;
+pub use data_dir::{OpenError, wait_until_free};
 pub use detached::Detached;
 pub use leadership::Leadership;
 pub use membership::{ManageError, Request};
 pub use peer::Tls;
 pub use serving::Applied;
 pub use status::{GroupStatus, Role};
+pub use submit::SubmitError;
 
 use crate::model::SourceId;
 use crate::store::Writer;

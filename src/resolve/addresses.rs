@@ -1,4 +1,4 @@
-//! A service's addresses, with the domain names among its cluster IPs followed.
+//! The addresses of a service or a custom domain, with the domain names among them followed.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::net::IpAddr;
@@ -9,8 +9,8 @@ use hickory_server::proto::rr::RecordType;
 
 use super::node::Node;
 use super::route::Route;
-use super::{Answer, Lookup, Origin, Question, zone};
-use crate::model::Name;
+use super::{Answer, Lookup, Origin, Question, custom, rewrite, zone};
+use crate::model::{Host, Name};
 use crate::store::Service;
 
 /// How many domain names one answer follows. Those past it count as failed.
@@ -46,6 +46,15 @@ impl Walk {
         }
     }
 
+    fn add_hosts<'h>(&mut self, hosts: impl IntoIterator<Item = &'h Host>) {
+        for host in hosts {
+            match host {
+                Host::Address(address) => self.addresses.push(*address),
+                Host::Name(name) => self.add_alias(name),
+            }
+        }
+    }
+
     fn add_alias(&mut self, alias: &Name) {
         if self.seen.len() < MAX_ALIASES && self.seen.insert(alias.clone()) {
             self.queue.push_back(alias.clone());
@@ -60,16 +69,49 @@ impl Walk {
 
 impl Lookup<'_, '_> {
     /// For A, AAAA or ANY. Nothing if every entry failed.
-    pub(super) fn addresses(&self, services: &[Arc<Service>], wanted: RecordType) -> Option<Found> {
+    pub(super) fn addresses(
+        &self,
+        services: &[Arc<Service>],
+        wanted: RecordType,
+        ttl: u32,
+    ) -> Option<Found> {
+        let mut walk = Walk::default();
+        walk.add_services(services);
+        self.finish(walk, wanted, ttl)
+    }
+
+    /// The same for the hosts of a custom domain.
+    pub(super) fn host_addresses(
+        &self,
+        hosts: Vec<&Host>,
+        wanted: RecordType,
+        ttl: u32,
+    ) -> Option<Found> {
+        let mut walk = Walk::default();
+        walk.add_hosts(hosts);
+        self.finish(walk, wanted, ttl)
+    }
+
+    fn finish(&self, mut walk: Walk, wanted: RecordType, mut ttl: u32) -> Option<Found> {
         let families = [RecordType::A, RecordType::AAAA].into_iter();
         let families = families.filter(|qtype| wanted == *qtype || wanted == RecordType::ANY);
-        let (mut walk, mut ttl) = (Walk::default(), self.resolver.options.ttl);
-        walk.add_services(services);
         while let Some(alias) = walk.queue.pop_front() {
-            let name = alias.as_ref();
+            let Some(site) = self.resolver.site(alias.as_ref()) else {
+                continue;
+            };
+            let Ok(rewritten) = rewrite::apply(&site.block.rewrites, alias.as_ref()) else {
+                continue;
+            };
+            let name = rewritten.as_ref().unwrap_or(&alias).as_ref();
             let questions = families.clone().map(|qtype| Question { name, qtype });
+            let listed = |question| site.block.hosts.as_ref()?.answer(question);
+            if let Some(answers) = questions.clone().map(listed).collect::<Option<Vec<_>>>() {
+                answers.iter().for_each(|answer| walk.add_answer(answer));
+                walk.resolved |= answers.iter().any(|answer| answer.authoritative);
+                continue;
+            }
             // Short names are switched off for clients, not for the objects that refer to them.
-            match self.route(name, true) {
+            match self.route(site, name, true) {
                 Route::Cluster(name) => match self.node(&name) {
                     Node::Services(services) => walk.add_services(&services),
                     Node::Host(services, host) => walk.addresses.extend(host.addresses(&services)),
@@ -77,6 +119,7 @@ impl Lookup<'_, '_> {
                     Node::Alias(target) => walk.add_alias(&target),
                     _ => {}
                 },
+                Route::Custom(entries) => walk.add_hosts(custom::hosts(&entries, name)),
                 Route::Zone(file) => {
                     for answer in questions.map(|question| zone::answer(file, question)) {
                         walk.add_answer(&answer);
@@ -88,13 +131,15 @@ impl Lookup<'_, '_> {
                     }
                 }
                 Route::Outside(_) => {
-                    for answer in questions.filter_map(|q| self.outside.ask(q, Origin::Record)) {
+                    for answer in
+                        questions.filter_map(|q| self.forward(&site.block, q, Origin::Record))
+                    {
                         walk.add_answer(&answer);
                         walk.resolved |= answer.rcode == ResponseCode::NoError;
                         ttl = answer.records.iter().map(|r| r.ttl).fold(ttl, u32::min);
                     }
                 }
-                Route::Unsynced(_) | Route::Doubtful(_) => {}
+                Route::Reverse(_) | Route::Unsynced(_) | Route::Doubtful(_) => {}
             }
         }
         let addresses = walk.addresses;

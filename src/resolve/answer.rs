@@ -18,6 +18,8 @@ pub enum Responder {
     Kubernetes,
     /// Another cluster under the BCS zone.
     OtherCluster,
+    Custom,
+    Hosts,
     ZoneFile,
     Upstream,
     Nobody,
@@ -27,15 +29,21 @@ pub enum Responder {
 #[derive(Debug, Clone, Copy)]
 pub struct Denial<'a> {
     pub apex: NameRef<'a>,
-    pub(super) soa: &'a ZoneRecord,
+    soa: &'a ZoneRecord,
+    pub max_ttl: u32,
 }
 
-impl Denial<'_> {
+impl<'a> Denial<'a> {
+    pub(super) fn new(apex: NameRef<'a>, soa: &'a ZoneRecord) -> Self {
+        let max_ttl = u32::MAX;
+        Self { apex, soa, max_ttl }
+    }
+
     /// Its TTL is capped by its own last field (RFC 2308, section 3).
     pub fn record(&self) -> Record {
         let mut record = zone_record(self.apex, self.soa);
         if let RData::SOA(soa) = &record.data {
-            record.ttl = record.ttl.min(soa.minimum);
+            record.ttl = record.ttl.min(soa.minimum).min(self.max_ttl);
         }
         record
     }
@@ -55,6 +63,8 @@ pub struct Answer<'a> {
     pub additional: Vec<Record>,
     /// The target of the CNAME record that `records` ends with, until it has been looked up.
     pub alias: Option<Name>,
+    /// Its addresses take turns at coming first.
+    pub rotates: bool,
 }
 
 impl<'a> Answer<'a> {
@@ -69,6 +79,7 @@ impl<'a> Answer<'a> {
             authority: Vec::new(),
             additional: Vec::new(),
             alias: None,
+            rotates: false,
         }
     }
 
@@ -112,6 +123,35 @@ impl<'a> Answer<'a> {
                 }
             }
         }
+    }
+
+    /// Makes the answer for the name `rewritten` one for the name that was asked.
+    pub(super) fn renamed(mut self, rewritten: NameRef<'_>, asked: NameRef<'_>) -> Answer<'static> {
+        let (rewritten, asked) = (proto_name(rewritten), proto_name(asked));
+        for record in self
+            .records
+            .iter_mut()
+            .filter(|each| each.name == rewritten)
+        {
+            record.name = asked.clone();
+        }
+        self.authority.extend(self.denial.map(|each| each.record()));
+        Answer {
+            authoritative: self.authoritative,
+            records: self.records,
+            authority: self.authority,
+            additional: self.additional,
+            alias: self.alias,
+            ..Answer::failure(self.responder, self.rcode)
+        }
+    }
+
+    pub(super) fn cap_ttls(&mut self, most: u32) {
+        let sections = [&mut self.records, &mut self.authority, &mut self.additional];
+        (sections.into_iter().flatten()).for_each(|record| record.ttl = record.ttl.min(most));
+        self.denial
+            .iter_mut()
+            .for_each(|denial| denial.max_ttl = most);
     }
 
     /// Whether the reply says nothing about the name but that it cannot be given. Such a reply is

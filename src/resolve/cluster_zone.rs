@@ -1,10 +1,11 @@
-//! One of the two suffixes that a cluster's services have, and the records at its top.
+//! A zone that has no master file, such as a suffix of a cluster's services, and its top records.
 
 use std::net::IpAddr;
 
 use hickory_server::proto::rr::RecordType;
 
 use super::Responder;
+use super::answer::Denial;
 use crate::model::{Endpoint, Name, NameError, Platform, ServiceKey, ZoneRecord};
 
 pub(super) struct ClusterZone {
@@ -13,6 +14,7 @@ pub(super) struct ClusterZone {
     pub name: Name,
     pub name_server: Name,
     pub soa: ZoneRecord,
+    pub ttl: u32,
 }
 
 impl ClusterZone {
@@ -33,7 +35,12 @@ impl ClusterZone {
             name,
             name_server,
             soa,
+            ttl,
         })
+    }
+
+    pub fn denial(&self) -> Denial<'_> {
+        Denial::new(self.name.as_ref(), &self.soa)
     }
 
     pub fn responder(&self) -> Responder {

@@ -4,9 +4,13 @@
 
 mod addresses;
 mod answer;
+mod block;
 mod cluster_zone;
+mod custom;
+mod hosts;
 mod node;
 mod reverse;
+mod rewrite;
 mod route;
 mod services;
 mod zone;
@@ -16,10 +20,14 @@ use std::net::IpAddr;
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 
-pub use answer::{Answer, Responder};
+pub use answer::{Answer, Responder, proto_name};
+pub use block::{Block, BlockId, Forward, ZoneFile, reverse_zones};
+pub use hosts::Hosts;
+pub use rewrite::{Rewrite, Rule};
 
-use crate::model::{Label, Name, NameError, NameRef, Platform};
+use crate::model::{Label, Name, NameError, NameRef, Platform, RouteId};
 use crate::store::Reader;
+use block::Site;
 use cluster_zone::ClusterZone;
 use route::Route;
 
@@ -36,25 +44,43 @@ pub struct Question<'a> {
 pub struct Options {
     pub cluster_id: Label,
     pub bcs_zone: Name,
+    /// The one that PTR records point into, where blocks have several.
     pub cluster_domain: Name,
+    pub custom_zone: Name,
+    /// Of BCS names, and of denials in the custom zone.
     pub ttl: u32,
+    pub kubernetes_ttl: u32,
     /// Answer `svc.ns` and `svc.ns.svc`.
     pub short_names: bool,
     /// Read `*` as any service, namespace, port or protocol.
     pub wildcards: bool,
-    /// Answer `192-0-2-1.ns.pod` with that address, whether or not a pod has it.
-    pub pod_addresses: bool,
+    pub pods: PodNames,
     /// Deny a Kubernetes Service that has a cluster IP but no ready endpoint.
     pub ignore_empty_services: bool,
     /// The addresses of the zones' name server.
     pub own_addresses: Vec<IpAddr>,
 }
 
+/// When `192-0-2-1.namespace.pod` is answered with that address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PodNames {
+    Disabled,
+    /// If the namespace exists.
+    Insecure,
+    /// If a pod in it has the address.
+    Verified,
+}
+
 /// What upstreams have said. It never waits: the caller notes what it lacked, fetches that, and
 /// resolves again.
 pub trait Outside {
-    /// Nothing if this question is not one to be forwarded.
-    fn ask(&self, question: Question<'_>, origin: Origin) -> Option<Answer<'static>>;
+    /// Nothing if the client may not have this question forwarded.
+    fn ask(
+        &self,
+        route: RouteId,
+        question: Question<'_>,
+        origin: Origin,
+    ) -> Option<Answer<'static>>;
 }
 
 /// Who chose a name.
@@ -65,11 +91,14 @@ pub enum Origin {
     Record,
 }
 
+/// Answers for one listener.
 pub struct Resolver {
     options: Options,
     /// `<cluster-id>.<bcs-zone>`.
     bcs: ClusterZone,
     kubernetes: ClusterZone,
+    custom: ClusterZone,
+    sites: Vec<Site>,
 }
 
 /// All that one answer is made from.
@@ -81,15 +110,42 @@ struct Lookup<'a, 'r> {
 
 impl Resolver {
     /// Fails if one of the cluster's zones is too long to have names in it.
-    pub fn new(options: Options) -> Result<Self, NameError> {
+    pub fn new(options: Options, blocks: Vec<Block>) -> Result<Self, NameError> {
         let bcs = options.bcs_zone.as_ref();
         let bcs = bcs.child(&[options.cluster_id.as_bytes()])?;
         let kubernetes = options.cluster_domain.clone();
+        let sites = blocks.into_iter().map(|block| Site::new(block, &options));
         Ok(Self {
             bcs: ClusterZone::new(Platform::Bcs, bcs, options.ttl)?,
-            kubernetes: ClusterZone::new(Platform::Kubernetes, kubernetes, options.ttl)?,
+            kubernetes: ClusterZone::new(Platform::Kubernetes, kubernetes, options.kubernetes_ttl)?,
+            custom: ClusterZone::new(Platform::Bcs, options.custom_zone.clone(), options.ttl)?,
+            sites: sites.collect::<Result<_, _>>()?,
             options,
         })
+    }
+
+    /// Each block's zone, in the order of their ids.
+    pub fn block_zones(&self) -> impl Iterator<Item = &Name> {
+        self.sites.iter().map(|site| &site.block.zone)
+    }
+
+    /// The block with the most specific zone around `name`.
+    pub fn block_of(&self, name: NameRef<'_>) -> BlockId {
+        let around = self
+            .block_zones()
+            .zip(0..)
+            .filter(|(zone, _)| name.is_in(zone));
+        let closest = around.max_by_key(|(zone, _)| Name::as_ref(zone).wire().len());
+        BlockId(closest.map_or(self.sites.len() as u16, |(_, index)| index))
+    }
+
+    fn site(&self, name: NameRef<'_>) -> Option<&Site> {
+        self.sites.get(usize::from(self.block_of(name).0))
+    }
+
+    /// The zones of BCS names, Kubernetes names and custom domains.
+    pub fn own_zones(&self) -> [&Name; 3] {
+        [&self.bcs.name, &self.kubernetes.name, &self.custom.name]
     }
 
     fn zone_of(&self, platform: Platform) -> &ClusterZone {
@@ -99,20 +155,14 @@ impl Resolver {
         }
     }
 
-    /// Whether `name` is in one of the cluster's zones, and so never an upstream's.
-    pub fn owns(&self, name: NameRef<'_>) -> bool {
-        let is_in = |platform| {
-            name.depth_in(self.zone_of(platform).name.as_ref())
-                .is_some()
-        };
-        Platform::ALL.into_iter().any(is_in)
-    }
-
-    /// Whether answering `name` may read many services, and so take milliseconds.
+    /// Whether answering `name` may read many objects, and so take milliseconds.
     pub fn is_costly(&self, name: NameRef<'_>) -> bool {
+        let may_move = |site: &Site| !site.block.rewrites.is_empty();
         self.options.wildcards
             && name.labels().any(|label| label == b"*")
-            && name.depth_in(self.bcs.name.as_ref()).is_some()
+            && (name.is_in(&self.bcs.name)
+                || name.is_in(&self.custom.name)
+                || self.site(name).is_some_and(may_move))
     }
 
     /// Answers a question of class IN.
@@ -133,46 +183,98 @@ impl Resolver {
             RecordType::AXFR | RecordType::IXFR => ResponseCode::Refused,
             RecordType::OPT | RecordType::TSIG => ResponseCode::FormErr,
             RecordType::Unknown(MAILA | MAILB) => ResponseCode::NotImp,
-            _ => return lookup.follow(question),
+            _ => return lookup.answer(question),
         };
         Answer::failure(Responder::Nobody, rejection)
     }
 }
 
 impl<'a> Lookup<'a, '_> {
+    /// Answers a client by the block that it asked.
+    fn answer(&self, question: Question<'a>) -> Answer<'a> {
+        let Some(site) = self.resolver.site(question.name) else {
+            return Answer::failure(Responder::Nobody, ResponseCode::Refused);
+        };
+        let mut answer = self.follow(site, question);
+        if let Some(kept) = site
+            .block
+            .cache
+            .retention(question.name, answer.records.is_empty())
+        {
+            answer.cap_ttls(kept.max_ttl);
+        }
+        answer.rotates = site.block.rotates;
+        answer
+    }
+
     /// Looks up a name, and then the targets of its CNAME records.
-    fn follow(&self, question: Question<'a>) -> Answer<'a> {
-        let mut answer = self.look_up(question, Origin::Client);
+    fn follow(&self, site: &'a Site, question: Question<'a>) -> Answer<'a> {
+        let mut answer = self.look_up(site, question, Origin::Client);
         let mut seen = Vec::new();
         while let Some(target) = answer.alias.take() {
             let name = target.as_ref();
             if seen.len() >= MAX_CHAIN || name == question.name || seen.contains(&target) {
                 return Answer::failure(answer.responder, ResponseCode::ServFail);
             }
-            let next = self.look_up(Question { name, ..question }, Origin::Record);
+            let Some(site) = self.resolver.site(name) else {
+                break;
+            };
+            let next = self.look_up(site, Question { name, ..question }, Origin::Record);
             answer = answer.continued_by(next);
             seen.push(target);
         }
         answer
     }
 
-    fn look_up<'q>(&self, question: Question<'q>, origin: Origin) -> Answer<'q>
+    fn look_up<'q>(&self, site: &'a Site, question: Question<'q>, origin: Origin) -> Answer<'q>
     where
         'a: 'q,
     {
-        if let Some(answer) = self.reverse(question) {
+        match rewrite::apply(&site.block.rewrites, question.name) {
+            Ok(None) => self.look_up_as_is(site, question, origin),
+            Ok(Some(rewritten)) => {
+                let name = rewritten.as_ref();
+                let answer = self.look_up_as_is(site, Question { name, ..question }, origin);
+                answer.renamed(name, question.name)
+            }
+            Err(_) => Answer::failure(Responder::Nobody, ResponseCode::ServFail),
+        }
+    }
+
+    fn look_up_as_is<'q>(
+        &self,
+        site: &'a Site,
+        question: Question<'q>,
+        origin: Origin,
+    ) -> Answer<'q>
+    where
+        'a: 'q,
+    {
+        let block = &site.block;
+        let listed = block
+            .hosts
+            .as_ref()
+            .and_then(|hosts| hosts.answer(question));
+        if let Some(answer) = listed.or_else(|| self.reverse(block, question)) {
             return answer;
         }
         let failure = |responder| Answer::failure(responder, ResponseCode::ServFail);
-        match self.route(question.name, self.resolver.options.short_names) {
+        match self.route(site, question.name, self.resolver.options.short_names) {
             Route::Cluster(name) => self.cluster_answer(&name, question),
+            Route::Custom(entries) => self.custom_answer(entries, question),
             Route::Zone(zone) => zone::answer(zone, question),
+            Route::Reverse(zone) => reverse::absent(zone, question),
             Route::Unsynced(responder) => failure(responder),
-            Route::Doubtful(responder) => match self.outside.ask(question, origin) {
+            Route::Doubtful(responder) => match self.forward(block, question, origin) {
                 Some(answer) if answer.rcode == ResponseCode::NoError => answer,
                 _ => failure(responder),
             },
-            Route::Outside(responder) => match self.outside.ask(question, origin) {
+            Route::Outside(responder) => match self.forward(block, question, origin) {
+                None if origin == Origin::Client
+                    && block.upstreams(question.name, origin).is_none() =>
+                {
+                    Answer::failure(responder, block.unanswered)
+                }
                 None => Answer::failure(responder, ResponseCode::Refused),
                 Some(answer) if origin == Origin::Record && !answer.is_conclusive() => {
                     failure(responder)
@@ -184,6 +286,17 @@ impl<'a> Lookup<'a, '_> {
                 },
             },
         }
+    }
+
+    /// Nothing if no upstream takes the name, or the client may not ask one.
+    fn forward(
+        &self,
+        block: &Block,
+        question: Question<'_>,
+        origin: Origin,
+    ) -> Option<Answer<'static>> {
+        let route = block.upstreams(question.name, origin)?;
+        self.outside.ask(route, question, origin)
     }
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Lookup;
 use super::cluster_zone::undash;
 use super::route::ClusterName;
+use super::{Lookup, PodNames};
 use crate::model::{Cluster, Endpoint, Label, Name, Platform, Port, ServiceKeyRef};
 use crate::store::Service;
 
@@ -123,7 +123,7 @@ impl Lookup<'_, '_> {
         let options = &self.resolver.options;
         let is_bcs = name.zone.platform == Platform::Bcs;
         let wildcards = options.wildcards && is_bcs && !name.is_short;
-        let pods = options.pod_addresses && !is_bcs;
+        let pods = options.pods != PodNames::Disabled && !is_bcs;
         let (below, service, namespace) = match name.labels[..] {
             [] => return Node::Apex,
             [b"dns-version"] => return Node::Version,
@@ -134,7 +134,10 @@ impl Lookup<'_, '_> {
             [b"pod"] => return present(!is_bcs),
             [namespace, b"pod"] => return present(pods && self.has_namespace(name, namespace)),
             [pod, namespace, b"pod"] if pods => {
-                let address = undash(pod).filter(|_| self.has_namespace(name, namespace));
+                let address = undash(pod).filter(|&address| match options.pods {
+                    PodNames::Verified => self.store.has_pod(&Cluster::Local, namespace, address),
+                    _ => self.has_namespace(name, namespace),
+                });
                 return address.map_or(Node::Absent, |address| Node::Addresses(vec![address]));
             }
             [ref below @ .., service, namespace, b"svc"] if below.len() <= 2 => {

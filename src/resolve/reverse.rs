@@ -7,8 +7,9 @@ use std::sync::Arc;
 use hickory_server::proto::rr::rdata::PTR;
 use hickory_server::proto::rr::{RData, Record, RecordType};
 
-use super::answer::{Denial, proto_name};
-use super::{Answer, Lookup, Question};
+use super::answer::{Denial, proto_name, zone_record};
+use super::cluster_zone::ClusterZone;
+use super::{Answer, Block, Lookup, Question};
 use crate::model::{Cluster, Endpoint, Name, NameRef};
 use crate::store::Service;
 
@@ -17,13 +18,21 @@ const MAX_POINTERS: usize = 256;
 
 impl<'a> Lookup<'a, '_> {
     /// Nothing unless the name is the reverse of an address that is served.
-    pub(super) fn reverse<'q>(&self, question: Question<'q>) -> Option<Answer<'q>>
+    pub(super) fn reverse<'q>(&self, block: &Block, question: Question<'q>) -> Option<Answer<'q>>
     where
         'a: 'q,
     {
         let name = question.name;
         let address = address_of(name).filter(|_| self.store.services_synced())?;
         let services = self.store.services_at(&Cluster::Local, address);
+        let kubernetes = block.kubernetes.cover(name);
+        let services = services.filter(|each| {
+            if each.is_kubernetes() {
+                kubernetes
+            } else {
+                block.bcs
+            }
+        });
         let mut services: Vec<_> = services.take(MAX_POINTERS).collect();
         // Anyone can write a cluster IP into a slice, and must not get its name that way.
         let owns = |service: &&Arc<Service>| service.allocated_addresses().contains(&address);
@@ -39,11 +48,8 @@ impl<'a> Lookup<'a, '_> {
             .collect();
         let records = (targets.iter().take(MAX_POINTERS))
             .map(|(_, target)| RData::PTR(PTR(proto_name(target.as_ref()))))
-            .map(|data| Record::from_rdata(proto_name(name), self.resolver.options.ttl, data));
-        let denial = Denial {
-            apex: name,
-            soa: &zone.soa,
-        };
+            .map(|data| Record::from_rdata(proto_name(name), zone.ttl, data));
+        let denial = Denial::new(name, &zone.soa);
         Some(Answer::found(zone.responder(), records.collect(), denial))
     }
 
@@ -62,6 +68,17 @@ impl<'a> Lookup<'a, '_> {
         let endpoints = service.endpoints().filter(|each| each.address == address);
         endpoints.map(Some).filter_map(name).collect()
     }
+}
+
+/// The answer for a name in a reverse zone of ours that is no service's address.
+pub(super) fn absent<'a>(zone: &'a ClusterZone, question: Question<'_>) -> Answer<'a> {
+    // A shorter name may have addresses below it.
+    if address_of(question.name).is_some() {
+        return Answer::no_such_name(zone.responder(), zone.denial());
+    }
+    let asks_for_soa = question.name == zone.name.as_ref() && question.qtype == RecordType::SOA;
+    let soa = asks_for_soa.then(|| zone_record(question.name, &zone.soa));
+    Answer::found(zone.responder(), Vec::from_iter(soa), zone.denial())
 }
 
 /// The address that a full `in-addr.arpa` or `ip6.arpa` name spells.

@@ -1,9 +1,14 @@
 //! Decides whose name a name is.
 
+use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::RecordType;
 use smallvec::SmallVec;
 
+use super::block::{Site, ZoneFile};
 use super::cluster_zone::ClusterZone;
-use super::{Lookup, Responder, reverse};
+use super::custom::Entries;
+use super::node::Node;
+use super::{Lookup, Question, Responder, reverse, zone};
 use crate::model::{Cluster, NameRef, Platform, ServiceKeyRef};
 use crate::store::ZoneIndex;
 
@@ -12,7 +17,11 @@ const MAX_LABELS: usize = 6;
 
 pub(super) enum Route<'a> {
     Cluster(ClusterName<'a>),
+    /// Without entries, it is the custom zone's top or absent.
+    Custom(Entries<'a>),
     Zone(&'a ZoneIndex),
+    /// It is in a reverse zone that Kubernetes has all of, and no service has the address.
+    Reverse(&'a ClusterZone),
     /// The name may exist in a source that has never been read.
     Unsynced(Responder),
     /// So may this one, but most names like it are outside names. An upstream's answer is passed
@@ -53,42 +62,101 @@ impl<'a> ClusterName<'a> {
 }
 
 impl<'a> Lookup<'a, '_> {
-    /// The most specific zone wins, and the cluster's win a tie. Short names come last, so that
-    /// no service can take over a zone file's name.
-    pub(super) fn route<'q>(&self, name: NameRef<'q>, short_names: bool) -> Route<'q>
+    /// Among the zones folder's zones and our own, the most specific wins, and ours win a tie. A
+    /// block's files come next. Short names come last, so that no service can take over a file's name.
+    pub(super) fn route<'q>(
+        &self,
+        site: &'a Site,
+        name: NameRef<'q>,
+        short_names: bool,
+    ) -> Route<'q>
     where
         'a: 'q,
     {
-        let (resolver, store) = (self.resolver, self.store);
-        let own = [&resolver.kubernetes, &resolver.bcs].into_iter();
+        let (resolver, store, block) = (self.resolver, self.store, &site.block);
+        let own = site
+            .domains
+            .iter()
+            .chain(block.bcs.then_some(&resolver.bcs));
+        let own = own
+            .chain([&resolver.custom])
+            .filter(|zone| name.wire().ends_with(zone.name.as_ref().wire()));
         let own = own.filter_map(|zone| Some((name.depth_in(zone.name.as_ref())?, zone)));
         let own = own.min_by_key(|(depth, _)| *depth);
         let synced = store.services_synced();
-        let unsynced_address = !synced && reverse::address_of(name).is_some();
+        let unsynced_address = !synced
+            && reverse::address_of(name).is_some()
+            && (block.bcs || block.kubernetes.cover(name));
+        // A zone file's record is worth giving meanwhile; its denial might be false.
+        let from_file = |zone: &'a ZoneIndex| match unsynced_address && zone.node(name).is_none() {
+            true => Route::Unsynced(Responder::ZoneFile),
+            false => Route::Zone(zone),
+        };
 
-        if let Some(zone) = store.zone(name, own.map_or(usize::MAX, |(depth, _)| depth)) {
-            // A zone file's record is worth giving meanwhile; its denial might be false.
-            return match unsynced_address && zone.node(name).is_none() {
-                true => Route::Unsynced(Responder::ZoneFile),
-                false => Route::Zone(zone),
+        let yields = |zone| std::ptr::eq(zone, &resolver.custom) && block.custom_passes;
+        let levels = own
+            .filter(|(_, zone)| !yields(*zone))
+            .map_or(usize::MAX, |(depth, _)| depth);
+        if let Some(zone) = store.zone(name, levels) {
+            return from_file(zone);
+        }
+        if let Some(route) = own.and_then(|(depth, zone)| self.own_route(site, zone, name, depth)) {
+            return route;
+        }
+        if let Some(zone) = site.reverse.iter().find(|zone| name.is_in(&zone.name))
+            && !block.kubernetes_passes.cover(name)
+        {
+            return if synced {
+                Route::Reverse(zone)
+            } else {
+                Route::Unsynced(Responder::Kubernetes)
             };
         }
-        let cluster_name = match own {
-            Some((depth, zone)) => Some(ClusterName::new(zone, name, depth)),
-            None if short_names => self.short_name(name),
-            None => None,
-        };
-        match cluster_name {
+        if let Some(zone) = closest_file(&block.files, name) {
+            return from_file(zone);
+        }
+        match (short_names && block.bcs && own.is_none())
+            .then(|| self.short_name(name))
+            .flatten()
+        {
             Some(name) if synced => Route::Cluster(name),
             Some(name) if !name.is_doubtful => Route::Unsynced(name.zone.responder()),
             _ if !store.zones_synced() => Route::Unsynced(Responder::ZoneFile),
             Some(_) => Route::Doubtful(Responder::Bcs),
             None if unsynced_address => Route::Doubtful(Responder::Kubernetes),
             None => match name.depth_in(resolver.options.bcs_zone.as_ref()) {
-                Some(1..) => Route::Outside(Responder::OtherCluster),
+                Some(1..) if block.bcs => Route::Outside(Responder::OtherCluster),
                 _ => Route::Outside(Responder::Nobody),
             },
         }
+    }
+
+    /// For a name at `depth` in one of our zones. Nothing if it is absent, and passed on.
+    fn own_route<'q>(
+        &self,
+        site: &Site,
+        zone: &'a ClusterZone,
+        name: NameRef<'q>,
+        depth: usize,
+    ) -> Option<Route<'q>>
+    where
+        'a: 'q,
+    {
+        if std::ptr::eq(zone, &self.resolver.custom) {
+            if !self.store.caught_up() {
+                return Some(Route::Unsynced(Responder::Custom));
+            }
+            let entries = self.custom_entries(name, depth);
+            return (!entries.is_empty() || !site.block.custom_passes)
+                .then_some(Route::Custom(entries));
+        }
+        if !self.store.services_synced() {
+            return Some(Route::Unsynced(zone.responder()));
+        }
+        let passes =
+            zone.platform == Platform::Kubernetes && site.block.kubernetes_passes.cover(name);
+        let name = ClusterName::new(zone, name, depth);
+        (!passes || !matches!(self.node(&name), Node::Absent)).then_some(Route::Cluster(name))
     }
 
     /// Everything under `svc.` is ours. `service.namespace` looks like any public name, so it and
@@ -126,4 +194,16 @@ impl<'a> Lookup<'a, '_> {
         short.labels.push(b"svc");
         Some(short)
     }
+}
+
+/// Nothing if none has the name's zone, or that one lacks the name and passes it on.
+fn closest_file<'a>(files: &'a [ZoneFile], name: NameRef<'_>) -> Option<&'a ZoneIndex> {
+    let around = files
+        .iter()
+        .filter_map(|file| Some((name.depth_in(file.index.origin())?, file)));
+    let (_, file) = around.min_by_key(|(depth, _)| *depth)?;
+    let qtype = RecordType::A;
+    let lacks =
+        || zone::answer(&file.index, Question { name, qtype }).rcode == ResponseCode::NXDomain;
+    (!file.passes.cover(name) || !lacks()).then_some(&file.index)
 }

@@ -17,7 +17,7 @@ use crate::model::{Name, NameRef};
 use crate::store::Service;
 
 /// More records than the largest message holds, so that a cut answer is still marked as cut.
-const MAX_RECORDS: usize = 4200;
+pub(super) const MAX_RECORDS: usize = 4200;
 
 impl Lookup<'_, '_> {
     pub(super) fn cluster_answer<'q>(
@@ -27,11 +27,8 @@ impl Lookup<'_, '_> {
     ) -> Answer<'q> {
         use RecordType::{A, AAAA, ANY};
         let (zone, options) = (name.zone, &self.resolver.options);
-        let (responder, ttl) = (zone.responder(), options.ttl);
-        let denial = Denial {
-            apex: name.apex,
-            soa: &zone.soa,
-        };
+        let (responder, ttl) = (zone.responder(), zone.ttl);
+        let denial = Denial::new(name.apex, &zone.soa);
         let record = |data| Record::from_rdata(proto_name(question.name), ttl, data);
         let (mut additional, mut alias) = (Vec::new(), None);
         let mut srv = |services: &[Arc<Service>], ports| {
@@ -62,7 +59,7 @@ impl Lookup<'_, '_> {
                 one_family(question, ttl, host.addresses(&services).collect())
             }
             (Node::Services(services), A | AAAA | ANY) => {
-                match self.addresses(&services, question.qtype) {
+                match self.addresses(&services, question.qtype, ttl) {
                     Some(found) => one_family(question, found.ttl, found.addresses),
                     None => return Answer::failure(responder, ResponseCode::ServFail),
                 }
@@ -91,7 +88,7 @@ impl Lookup<'_, '_> {
         services: &[Arc<Service>],
         ports: &PortPattern<'_>,
     ) -> (Vec<RData>, Vec<Record>) {
-        let mut ttl = self.resolver.options.ttl;
+        let mut ttl = zone.ttl;
         let mut pairs = BTreeSet::new();
         let mut targets = BTreeMap::<Name, BTreeSet<IpAddr>>::new();
         let selected = services.iter();
@@ -104,7 +101,8 @@ impl Lookup<'_, '_> {
             if let Some(endpoint) = endpoint {
                 addresses.insert(endpoint.address);
             } else if addresses.is_empty()
-                && let Some(own) = self.addresses(std::slice::from_ref(service), RecordType::ANY)
+                && let Some(own) =
+                    self.addresses(std::slice::from_ref(service), RecordType::ANY, ttl)
             {
                 ttl = ttl.min(own.ttl);
                 addresses.extend(own.addresses);
@@ -127,7 +125,11 @@ fn are_kubernetes(services: &[Arc<Service>]) -> bool {
 }
 
 /// ANY gets one set of records, as RFC 8482 allows: IPv4 if there is any.
-fn one_family(question: Question<'_>, ttl: u32, mut addresses: Vec<IpAddr>) -> Vec<Record> {
+pub(super) fn one_family(
+    question: Question<'_>,
+    ttl: u32,
+    mut addresses: Vec<IpAddr>,
+) -> Vec<Record> {
     let ipv4 = match question.qtype {
         RecordType::ANY => addresses.iter().any(IpAddr::is_ipv4),
         qtype => qtype == RecordType::A,
@@ -139,7 +141,7 @@ fn one_family(question: Question<'_>, ttl: u32, mut addresses: Vec<IpAddr>) -> V
     address_records(question.name, ttl, &addresses).collect()
 }
 
-fn address_records<'s>(
+pub(super) fn address_records<'s>(
     owner: NameRef<'_>,
     ttl: u32,
     addresses: impl IntoIterator<Item = &'s IpAddr>,

@@ -66,7 +66,7 @@ fn rig() -> Rig {
 struct NoUpstream;
 
 impl Outside for NoUpstream {
-    fn ask(&self, _: Question<'_>, _: Origin) -> Option<Answer<'static>> {
+    fn ask(&self, _: RouteId, _: Question<'_>, _: Origin) -> Option<Answer<'static>> {
         None
     }
 }

@@ -16,10 +16,7 @@ fn of_type(node: &[ZoneRecord], rtype: RecordType) -> impl Iterator<Item = &Zone
 
 pub(super) fn answer<'a>(zone: &'a ZoneIndex, question: Question<'_>) -> Answer<'a> {
     let Question { name, qtype } = question;
-    let denial = Denial {
-        apex: zone.origin(),
-        soa: zone.soa(),
-    };
+    let denial = Denial::new(zone.origin(), zone.soa());
 
     // Walk down from the origin, to a delegation, the name, or the first label that is missing.
     let below = name.ancestors().take_while(|each| *each != zone.origin());

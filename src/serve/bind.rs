@@ -27,6 +27,7 @@ impl Sockets {
         workers: NonZeroUsize,
     ) -> Result<Vec<Self>, BindError> {
         let bind = |&address: &SocketAddr| {
+            let address = listen::usable(address);
             let rival = |other: &SocketAddr| other.is_ipv4() && other.port() == address.port();
             let dual_stack = !addresses.iter().any(rival);
             let mut result = Self::bind(address, workers, dual_stack);
@@ -38,7 +39,7 @@ impl Sockets {
             }
             result.map_err(|cause| BindError {
                 address,
-                flag: "--listen",
+                flag: "--listen or the server block",
                 cause,
             })
         };

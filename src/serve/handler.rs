@@ -2,40 +2,52 @@
 
 use std::any::Any;
 use std::hash::BuildHasher;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use hickory_server::net::runtime::{Time, TokioTime};
 use hickory_server::net::xfer::Protocol;
-use hickory_server::proto::op::{Header, HeaderCounts, Metadata, OpCode, ResponseCode};
+use hickory_server::proto::op::{
+    Header, HeaderCounts, MessageType, Metadata, OpCode, ResponseCode,
+};
 use hickory_server::proto::rr::{DNSClass, RecordType};
 use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder};
 use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
 use hickory_server::zone_handler::Queries;
 
+use tokio::sync::Semaphore;
+
 use super::Backend;
 use super::capture::Capture;
 use super::fast::Pending;
 use super::outside::{Asker, Lookups, Notes};
+use super::query_log::Logged;
 use super::reply::Reply;
 use super::slow_lane::SlowLane;
 use crate::forward::Dnssec;
-use crate::metrics::{CacheUse, Exchange, SharedSeries, Transport};
+use crate::metrics::{CacheUse, Exchange, SharedSeries, Transport, server_label};
 use crate::model::{Name, NameRef};
-use crate::resolve::{Answer, Question, Responder};
+use crate::resolve::{Answer, BlockId, Question, Responder};
 use crate::wire;
 
 const ROTATION_SLOTS: usize = 4096;
+/// UDP queries that may wait for the handler, besides those that wait for an upstream. More are
+/// dropped, and clients retry.
+const MAX_UDP_WAITING: usize = 1024;
 
-/// Answers the queries of one listen address.
+/// Answers the queries of one listen address, until a reload replaces it.
 pub struct Handler {
     pub backend: Backend,
     costly: SlowLane,
-    udp: SharedSeries,
-    tcp: SharedSeries,
+    /// Nothing in a program that has its own listeners.
+    address: Option<SocketAddr>,
+    pub udp_waiting: Arc<Semaphore>,
+    /// For UDP and TCP, by block. Most stub domains are never asked for, and so have none.
+    series: Box<[OnceLock<[SharedSeries; 2]>]>,
     /// Whose turn it is, by a hash of the question. With one counter for all questions, a client
     /// that alternates two of them would always get the same one of two addresses.
     turns: Box<[AtomicUsize]>,
@@ -43,21 +55,67 @@ pub struct Handler {
 }
 
 impl Handler {
-    pub fn new(backend: Backend, address: SocketAddr) -> Self {
-        Self {
+    pub fn new(backend: Backend, address: Option<SocketAddr>) -> Self {
+        let forwarded = backend
+            .forwarder
+            .as_ref()
+            .map_or(0, |each| each.max_waiting());
+        let blocks = 0..=backend.resolver.block_zones().count();
+        let handler = Self {
             costly: SlowLane::new(),
-            udp: backend.metrics.series(address, Transport::Udp),
-            tcp: backend.metrics.series(address, Transport::Tcp),
+            address,
+            udp_waiting: Arc::new(Semaphore::new(MAX_UDP_WAITING + forwarded)),
+            series: blocks.map(|_| OnceLock::new()).collect(),
             turns: (0..ROTATION_SLOTS).map(|_| AtomicUsize::new(0)).collect(),
             hasher: Default::default(),
             backend,
-        }
+        };
+        handler.series(
+            handler.backend.resolver.block_of(NameRef::ROOT),
+            Protocol::Udp,
+        );
+        handler
     }
 
-    pub fn series(&self, protocol: Protocol) -> &SharedSeries {
-        match protocol {
-            Protocol::Udp => &self.udp,
-            _ => &self.tcp,
+    /// `block` is one that this handler's resolver gave.
+    pub fn series(&self, block: BlockId, protocol: Protocol) -> &SharedSeries {
+        let index = usize::from(block.0);
+        let [udp, tcp] = self.series[index].get_or_init(|| {
+            let server = self
+                .address
+                .map_or(super::EMBEDDED_SERVER.into(), server_label);
+            let zone = self.backend.resolver.block_zones().nth(index);
+            let zone = zone.map_or("dropped".into(), Name::to_string);
+            [Transport::Udp, Transport::Tcp]
+                .map(|each| self.backend.metrics.series(&server, &zone, each))
+        });
+        if protocol == Protocol::Udp { udp } else { tcp }
+    }
+
+    fn block_of(&self, name: Option<&Name>) -> BlockId {
+        self.backend
+            .resolver
+            .block_of(name.map_or(NameRef::ROOT, Name::as_ref))
+    }
+
+    /// Gives one of our replies to the logs of its block.
+    pub fn log(
+        &self,
+        block: BlockId,
+        client: (SocketAddr, Protocol),
+        messages: [&[u8]; 2],
+        started: Instant,
+    ) {
+        if let Some(logs) = self.backend.logs.get(usize::from(block.0)) {
+            let ((client, protocol), [query, reply], server) = (client, messages, self.address);
+            logs.record(&Logged {
+                client,
+                server,
+                protocol,
+                query,
+                reply,
+                started,
+            });
         }
     }
 
@@ -75,6 +133,7 @@ impl Handler {
         }
         self.guard(
             self.parse_and_handle(packet, client, protocol),
+            packet,
             client,
             protocol,
         )
@@ -92,11 +151,14 @@ impl Handler {
         let finish = async |pending: Pending| {
             let started = Instant::now();
             let (reply, exchange) = pending.finish(&self.backend, packet, client).await?;
-            self.udp.record(&exchange, started.elapsed());
+            self.series(exchange.block, Protocol::Udp)
+                .record(&exchange, started.elapsed());
             Some(reply)
         };
         if let Some(pending) = pending
-            && let Some(reply) = self.guard(finish(pending), client, Protocol::Udp).await
+            && let Some(reply) = self
+                .guard(finish(pending), packet, client, Protocol::Udp)
+                .await
         {
             return Some(reply);
         }
@@ -107,6 +169,7 @@ impl Handler {
     async fn guard(
         &self,
         work: impl Future<Output = Option<Vec<u8>>>,
+        packet: &[u8],
         client: SocketAddr,
         protocol: Protocol,
     ) -> Option<Vec<u8>> {
@@ -114,10 +177,13 @@ impl Handler {
         let reply = attempt.catch_unwind().await;
         let reply = reply.inspect_err(|_| self.backend.metrics.panics.inc());
         let reply = reply.ok().flatten()?;
-        self.series(protocol).record_sent(reply.len());
-        if let Some(log) = &self.backend.query_log {
-            log.record(client, protocol, &reply, started.elapsed());
-        }
+        let block = self.block_of(
+            wire::question_name(&reply)
+                .and_then(|name| Name::from_wire(name).ok())
+                .as_ref(),
+        );
+        self.series(block, protocol).record_sent(reply.len());
+        self.log(block, (client, protocol), [packet, &reply], started);
         Some(reply)
     }
 
@@ -134,7 +200,7 @@ impl Handler {
                 return self.reject_malformed(packet, client, protocol);
             }
         };
-        let name = asked_name(&request.queries).unwrap_or_else(|| NameRef::ROOT.to_name());
+        let name = asked_name(&request.queries).unwrap_or_else(Name::root);
         let capture = Capture::new(name);
         self.handle_request::<_, TokioTime>(&request, capture.clone())
             .await;
@@ -173,6 +239,7 @@ impl Handler {
         let bytes = reply.encode(&queries.or_else(no_queries)?, NameRef::ROOT);
         let exchange = Exchange {
             client,
+            block: self.block_of(None),
             qtype: RecordType::ZERO,
             dnssec_ok: false,
             request_len: packet.len(),
@@ -180,8 +247,43 @@ impl Handler {
             responder: Responder::Nobody,
             cache: None,
         };
-        self.series(protocol).record(&exchange, started.elapsed());
+        self.series(exchange.block, protocol)
+            .record(&exchange, started.elapsed());
         bytes.ok()
+    }
+
+    /// The reply to a request, counted.
+    pub async fn respond(&self, request: &Request) -> Reply {
+        let (started, name) = (Instant::now(), asked_name(&request.queries));
+        let (reply, responder, cache) = self.reply(request, name.as_ref()).await;
+        let first = request.queries.queries().first();
+        let exchange = Exchange {
+            client: request.src(),
+            block: self.block_of(name.as_ref()),
+            qtype: first.map_or(RecordType::ZERO, |query| query.query_type()),
+            dnssec_ok: (request.edns.as_ref()).is_some_and(|edns| edns.flags().dnssec_ok),
+            request_len: request.as_slice().len(),
+            rcode: reply.rcode(),
+            responder,
+            cache,
+        };
+        (self.series(exchange.block, request.protocol())).record(&exchange, started.elapsed());
+        reply
+    }
+
+    /// A reply from our own records alone, which is not counted.
+    pub async fn look_up(&self, question: Question<'_>) -> Reply {
+        let form = Form {
+            metadata: Metadata::new(0, MessageType::Query, OpCode::Query),
+            dnssec_ok: None,
+            asker: Asker::new(
+                &self.backend,
+                Ipv4Addr::UNSPECIFIED.into(),
+                Dnssec::default(),
+                false,
+            ),
+        };
+        self.draft(form, question, Notes::default()).await.reply
     }
 
     async fn reply(
@@ -301,26 +403,17 @@ impl RequestHandler for Handler {
         request: &Request,
         mut response_handle: R,
     ) -> ResponseInfo {
-        let started = Instant::now();
-        let name = asked_name(&request.queries);
-        let (reply, responder, cache) = self.reply(request, name.as_ref()).await;
-        let first = request.queries.queries().first();
-        let exchange = Exchange {
-            client: request.src(),
-            qtype: first.map_or(RecordType::ZERO, |query| query.query_type()),
-            dnssec_ok: (request.edns.as_ref()).is_some_and(|edns| edns.flags().dnssec_ok),
-            request_len: request.as_slice().len(),
-            rcode: reply.rcode(),
-            responder,
-            cache,
-        };
+        let reply = self.respond(request).await;
         let summary = ResponseInfo::from(Header {
             metadata: reply.metadata,
             counts: HeaderCounts::default(),
         });
 
         // Only a sound question is echoed: the rest could be large, or point at nothing.
-        let blank = name.is_none().then(no_queries).flatten();
+        let blank = asked_name(&request.queries)
+            .is_none()
+            .then(no_queries)
+            .flatten();
         let queries = blank.as_ref().unwrap_or(&request.queries);
         // hickory's response type cannot carry a large reply's denser encoding; our own can.
         let own = (&response_handle as &dyn Any).downcast_ref::<Capture>();
@@ -330,7 +423,6 @@ impl RequestHandler for Handler {
         } else {
             response_handle.send_response(reply.message(queries)).await
         };
-        (self.series(request.protocol())).record(&exchange, started.elapsed());
         sent.unwrap_or_else(|error| {
             self.backend.metrics.dropped_unsent.inc();
             tracing::debug!(client = %request.src(), %error, "cannot send a reply");

@@ -15,49 +15,55 @@ mod tcp;
 mod udp;
 
 use std::io;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use bind::Sockets;
-pub use query_log::QueryLog;
+pub use handler::Handler;
+pub use query_log::{BlockLogs, Classes, Format, LogOutput, LogRule, LogWriters};
+pub use reply::Reply;
 
 use crate::forward::Forwarder;
 use crate::metrics::DnsMetrics;
 use crate::resolve::Resolver;
 use crate::store::Store;
 use connections::Connections;
-use handler::Handler;
 
 /// Bytes of encoded replies that all UDP workers keep together, and the least that one keeps.
 const REPLY_CACHE_BYTES: usize = 64 << 20;
 const MIN_WORKER_CACHE_BYTES: usize = 4 << 20;
-/// UDP queries that may wait for the handler, besides those that wait for an upstream. More are dropped, and clients retry.
-const MAX_UDP_IN_HANDLER: usize = 1024;
+/// The `server` label in a program that has its own listeners.
+pub const EMBEDDED_SERVER: &str = "embedded";
 const MAX_HANDLER_THREADS: usize = 4;
 /// How long queries in progress get to finish at shutdown.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What every listener answers from.
+/// What a listener answers from.
 #[derive(Clone)]
 pub struct Backend {
     pub store: Arc<Store>,
     pub resolver: Arc<Resolver>,
     /// Nothing without an upstream.
     pub forwarder: Option<Arc<Forwarder>>,
-    pub query_log: Option<Arc<QueryLog>>,
+    /// By block, and empty if none logs.
+    pub logs: Arc<[BlockLogs]>,
     pub metrics: Arc<DnsMetrics>,
 }
+
+/// A listener's handler. A query is finished by the one that it began with.
+type Current = Arc<ArcSwap<Handler>>;
 
 /// The running listeners. Dropping it stops them without waiting.
 pub struct DnsServer {
     runtime: Option<tokio::runtime::Runtime>,
     workers: Vec<udp::WorkerHandle>,
-    query_log: Option<Arc<QueryLog>>,
+    listeners: Vec<(SocketAddr, Current)>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -65,7 +71,7 @@ pub struct DnsServer {
 impl DnsServer {
     pub fn start(
         sockets: Vec<Sockets>,
-        backend: &Backend,
+        backends: Vec<Backend>,
         workers: NonZeroUsize,
         max_connections: usize,
     ) -> io::Result<Self> {
@@ -78,22 +84,18 @@ impl DnsServer {
         let mut server = Self {
             runtime: Some(runtime),
             workers: Vec::new(),
-            query_log: backend.query_log.clone(),
+            listeners: Vec::new(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         };
 
         let _context = handle.enter();
         let connections = Arc::new(Connections::new(max_connections));
-        let forwarded = backend
-            .forwarder
-            .as_ref()
-            .map_or(0, |each| each.max_waiting());
-        let in_handler = Arc::new(Semaphore::new(MAX_UDP_IN_HANDLER + forwarded));
         let threads = sockets.iter().map(|each| each.udp.len()).sum::<usize>();
         let cache_bytes = (REPLY_CACHE_BYTES / threads.max(1)).max(MIN_WORKER_CACHE_BYTES);
-        for Sockets { address, tcp, udp } in sockets {
-            let handler = Arc::new(Handler::new(backend.clone(), address));
+        for (Sockets { address, tcp, udp }, backend) in sockets.into_iter().zip(backends) {
+            let handler = Arc::new(ArcSwap::from_pointee(Handler::new(backend, Some(address))));
+            server.listeners.push((address, Arc::clone(&handler)));
             server.tasks.spawn(tcp::serve(
                 tokio::net::TcpListener::from_std(tcp)?,
                 Arc::clone(&handler),
@@ -105,7 +107,6 @@ impl DnsServer {
                 let worker = udp::Worker {
                     socket: Arc::new(socket),
                     handler: Arc::clone(&handler),
-                    in_handler: Arc::clone(&in_handler),
                     runtime: handle.clone(),
                     tasks: server.tasks.clone(),
                     stop: server.stop.clone(),
@@ -113,10 +114,19 @@ impl DnsServer {
                 server.workers.push(worker.spawn(cache_bytes)?);
             }
         }
-        if let Some(forwarder) = &backend.forwarder {
-            handle.spawn(Arc::clone(forwarder).monitor());
-        }
         Ok(server)
+    }
+
+    /// Answers the queries that arrive from now on from `backends`, one for each listener.
+    pub fn replace(&self, backends: Vec<Backend>) {
+        for ((address, current), backend) in self.listeners.iter().zip(backends) {
+            current.store(Arc::new(Handler::new(backend, Some(*address))));
+        }
+    }
+
+    /// The threads that answer queries, where what queries wait for must run too.
+    pub fn runtime(&self) -> Option<&tokio::runtime::Handle> {
+        self.runtime.as_ref().map(tokio::runtime::Runtime::handle)
     }
 
     /// Stops reading, and lets the queries already read get their replies.
@@ -132,9 +142,6 @@ impl DnsServer {
         };
         if tokio::time::timeout(DRAIN_TIMEOUT, drained).await.is_err() {
             tracing::warn!("closing connections whose clients did not read their replies");
-        }
-        if let Some(log) = &self.query_log {
-            log.flush().await;
         }
     }
 }

@@ -11,6 +11,7 @@ use hickory_server::proto::op::ResponseCode;
 use super::Backend;
 use crate::forward::{Dnssec, Forwarder, Key, Outcome, Sections};
 use crate::metrics::CacheUse;
+use crate::model::RouteId;
 use crate::resolve::{Answer, Origin, Outside, Question, Responder};
 
 /// All that makes two clients' replies to one question differ.
@@ -115,16 +116,24 @@ impl Lookups<'_> {
 }
 
 impl Outside for Lookups<'_> {
-    fn ask(&self, question: Question<'_>, origin: Origin) -> Option<Answer<'static>> {
-        let forwarder = self
-            .forwarder
-            .filter(|each| each.has_route(question.name))?;
+    fn ask(
+        &self,
+        route: RouteId,
+        question: Question<'_>,
+        origin: Origin,
+    ) -> Option<Answer<'static>> {
+        let forwarder = self.forwarder?;
+        let key = Key::new(
+            route,
+            question.name.to_name(),
+            question.qtype,
+            self.asker.dnssec,
+        );
         // The names that our records point at are few, and no client chooses them.
         if origin == Origin::Client && !self.asker.may_forward {
-            forwarder.note_refusal(self.asker.address, question.name, question.qtype);
+            forwarder.note_refusal(self.asker.address, &key);
             return None;
         }
-        let key = Key::new(question.name.to_name(), question.qtype, self.asker.dnssec);
         let sections = self.sections(forwarder, key);
         let sections = sections.unwrap_or(Sections::failure(ResponseCode::ServFail));
         Some(Answer {

@@ -27,6 +27,7 @@ impl<'a, I: Iterator<Item = &'a Record> + Send + 'a> Records<'a> for I {}
 pub struct Reply {
     pub metadata: Metadata,
     edns: Option<Edns>,
+    rotates: bool,
     answers: Vec<Record>,
     authority: Vec<Record>,
     additional: Vec<Record>,
@@ -57,6 +58,7 @@ impl Reply {
         Self {
             metadata,
             edns,
+            rotates: answer.rotates,
             answers: answer.records,
             authority,
             additional: answer.additional,
@@ -73,8 +75,13 @@ impl Reply {
             |a: &Record, b: &Record| a.record_type() == b.record_type() && a.name == b.name;
         let last = self.answers.chunk_by_mut(same_set).next_back();
         let is_address = |r: &Record| matches!(r.record_type(), RecordType::A | RecordType::AAAA);
-        last.filter(|set| set.first().is_some_and(is_address))
+        last.filter(|set| self.rotates && set.first().is_some_and(is_address))
             .unwrap_or_default()
+    }
+
+    /// The answer and additional sections.
+    pub fn into_records(self) -> (Vec<Record>, Vec<Record>) {
+        (self.answers, self.additional)
     }
 
     pub fn answer_count(&self) -> usize {

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::Current;
 use super::connections::Connections;
-use super::handler::Handler;
 use crate::listen::{self, Connection};
 use crate::wire;
 
@@ -28,14 +28,19 @@ const READ_BYTES: usize = 1024;
 
 pub async fn serve(
     listener: TcpListener,
-    handler: Arc<Handler>,
+    handler: Current,
     connections: Arc<Connections>,
     tasks: TaskTracker,
     stop: CancellationToken,
 ) {
     let make_room = || {
         let shed = connections.shed_one();
-        handler.backend.metrics.connections_shed.inc_by(shed.into());
+        handler
+            .load()
+            .backend
+            .metrics
+            .connections_shed
+            .inc_by(shed.into());
         shed
     };
     let next = || listen::accept_making_room(&listener, &connections.limit, make_room);
@@ -55,7 +60,7 @@ pub async fn serve(
 /// Replies leave as they are ready, in any order, and those that are ready together in one write.
 async fn converse(
     mut connection: Connection,
-    handler: &Handler,
+    handler: &Current,
     connections: &Connections,
     stop: &CancellationToken,
 ) -> io::Result<()> {
@@ -87,7 +92,7 @@ async fn converse(
             }
             () = tokio::task::consume_budget(), if has_query => {
                 let query = inbox.take();
-                waiting.push(async move { handler.exchange(&query, peer, Protocol::Tcp).await });
+                waiting.push(async move { handler.load_full().exchange(&query, peer, Protocol::Tcp).await });
             }
             written = writer.write(&unsent), if !unsent.is_empty() => {
                 unsent.drain(..written?);

@@ -31,12 +31,12 @@ impl Paths {
             store: Arc::clone(&rig.store),
             resolver: Arc::clone(&rig.resolver),
             forwarder,
-            query_log: None,
+            logs: [].into(),
             metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
         };
         Self {
             rig,
-            handler: Handler::new(backend, CLIENT),
+            handler: Handler::new(backend, Some(CLIENT)),
             fast: FastPath::new(cache_bytes),
             runtime: tokio::runtime::Builder::new_current_thread()
                 .enable_all()

@@ -101,6 +101,13 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The same with the space around it.
+    pub fn whole_text(&self) -> Result<Cow<'a, str>, String> {
+        self.value
+            .as_str()
+            .map_or_else(|| self.text(), |text| Ok(text.into()))
+    }
+
     /// Nothing if the field is empty.
     pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<Option<T>, String> {
         let text = self.text()?;

@@ -1,4 +1,4 @@
-//! Converts Kubernetes' own Services, EndpointSlices and Namespaces.
+//! Converts Kubernetes' own Services, EndpointSlices, Namespaces and Pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -13,7 +13,7 @@ use super::field::Field;
 use super::parts::{optional, ports, usable};
 use super::{Conversion, Kind};
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Label, Object, Platform, ServiceSpec, Standing, Timestamp,
+    Claim, Endpoint, EndpointSet, Label, Object, Platform, Pod, ServiceSpec, Standing, Timestamp,
 };
 
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
@@ -30,6 +30,8 @@ pub const ENDPOINT_SLICE: Kind = kind::<discovery::v1::EndpointSlice>(|value, in
 pub const NAMESPACE: Kind =
     kind::<core::v1::Namespace>(|value, intake| convert(value, intake, namespace));
 
+pub const POD: Kind = kind::<core::v1::Pod>(|value, intake| convert(value, intake, pod));
+
 const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -> Kind {
     Kind {
         platform: Platform::Kubernetes,
@@ -42,7 +44,7 @@ const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -
 }
 
 /// Which Kubernetes objects are taken in, and how.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Intake {
     /// Empty for all.
     pub namespaces: BTreeSet<Label>,
@@ -103,6 +105,25 @@ fn namespace(root: &Field<'_>, intake: &Intake, _: &mut Vec<String>) -> Reading 
     Ok(intake
         .takes_namespace(&name)
         .then_some(Object::Namespace(name)))
+}
+
+/// A pod that has ended keeps its addresses in its status, though others may have them by now.
+fn pod(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {
+    let (metadata, status) = (root.get("metadata")?, root.get("status")?);
+    let namespace = required(&metadata.get("namespace")?)?;
+    let has_ended = matches!(&*status.get("phase")?.text()?, "Succeeded" | "Failed");
+    let mut addresses = usable(&status.get("podIPs")?, flaws, |each, _| {
+        each.get("ip")?.parse()
+    })?;
+    if addresses.is_empty() {
+        addresses.extend(status.get("podIP")?.parse::<IpAddr>()?);
+    }
+    let counts = !has_ended && !addresses.is_empty() && intake.takes_namespace(&namespace);
+    let addresses = addresses.into();
+    Ok(counts.then_some(Object::Pod(Pod {
+        namespace,
+        addresses,
+    })))
 }
 
 fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {

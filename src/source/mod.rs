@@ -13,13 +13,14 @@ mod selector;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-pub use api::{Api, ApiAccess, Informer, Kind, crds};
+pub use api::{Api, ApiAccess, Backoff, Informer, Kind, crds};
+pub use field::Field;
 pub use files::Folder;
 #[cfg(test)]
 pub use files::parse as parse_file;
-pub use files::{ReadError, read_text};
-pub use kubernetes::Intake;
-pub use publisher::{Publisher, Sink, SinkError};
+pub use files::{Fingerprint, ReadError, fingerprint, read_text, read_zone};
+pub use kubernetes::{Intake, POD};
+pub use publisher::{Publisher, Sink, SinkError, Wanted};
 pub use report::{Problem, Report};
 pub use selector::parse_selector;
 
@@ -88,7 +89,7 @@ impl Conversion {
 }
 
 /// Someone's text, quoted and of bounded length, for a message.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -29,7 +29,7 @@ pub type Wanted = BTreeMap<ObjectId, Option<Arc<Object>>>;
 
 /// One source's access to the sink.
 pub struct Publisher<'a> {
-    pub(super) report: &'a Report,
+    pub report: &'a Report,
     sink: &'a dyn Sink,
     /// The first result is committed even if nothing differs, to say who follows the source now.
     has_published: AtomicBool,
@@ -59,7 +59,7 @@ impl<'a> Publisher<'a> {
     }
 
     /// The held objects that `keep` does not take, as wanted gone.
-    pub(super) fn all_but(&self, keep: impl Fn(&ObjectId) -> bool) -> Wanted {
+    pub fn all_but(&self, keep: impl Fn(&ObjectId) -> bool) -> Wanted {
         let records = self.sink.records();
         let gone = records
             .objects(&self.report.source)
@@ -69,7 +69,7 @@ impl<'a> Publisher<'a> {
 
     /// Commits the objects that differ, records that the source was then complete as of
     /// `synced_at`, and returns what was done.
-    pub(super) async fn publish(
+    pub async fn publish(
         &self,
         wanted: Wanted,
         synced_at: Timestamp,

@@ -66,7 +66,7 @@ impl Report {
         self.metrics.problems.set(0);
     }
 
-    pub(super) fn failed(&self, error: &dyn std::error::Error) {
+    pub fn failed(&self, error: &dyn std::error::Error) {
         self.metrics.failures.inc();
         let error = error.to_string();
         if self.state().error.replace(error.clone()).as_ref() != Some(&error) {
@@ -74,7 +74,7 @@ impl Report {
         }
     }
 
-    pub(super) fn recovered(&self) {
+    pub fn recovered(&self) {
         if self.state().error.take().is_some() {
             tracing::info!(source = %self.source, "following the source again");
         }
@@ -95,7 +95,7 @@ impl Report {
         }
     }
 
-    pub(super) fn set_problem(&self, id: &ObjectId, cause: Option<&str>) {
+    pub fn set_problem(&self, id: &ObjectId, cause: Option<&str>) {
         let mut state = self.state();
         match cause {
             None => drop(state.problems.remove(id)),
@@ -109,7 +109,7 @@ impl Report {
         self.metrics.problems.set(state.problems.len() as i64);
     }
 
-    pub(super) fn retain_problems(&self, mut keep: impl FnMut(&ObjectId) -> bool) {
+    pub fn retain_problems(&self, mut keep: impl FnMut(&ObjectId) -> bool) {
         let mut state = self.state();
         state.problems.retain(|id, _| keep(id));
         self.metrics.problems.set(state.problems.len() as i64);

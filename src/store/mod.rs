@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-pub use feed::Event;
+pub use feed::{Event, Subscriber};
 pub use reader::{Reader, Snapshot};
 pub use service::Service;
 pub use stamps::Basis;

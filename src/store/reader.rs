@@ -7,9 +7,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::stamps::{Basis, Slot, Topic};
-use super::view::View;
+use super::view::{Path, View};
 use super::{Service, Store, ZoneIndex};
-use crate::model::{Cluster, Label, NameRef, Platform, ServiceKey, ServiceKeyRef};
+use crate::model::{
+    Cluster, DomainEntry, Label, NameRef, Object, ObjectId, Platform, ServiceKey, ServiceKeyRef,
+};
 
 /// The store at one revision or later. Holding one blocks nobody.
 pub struct Snapshot<'a> {
@@ -67,6 +69,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Whether the node has all that its group had when it joined.
+    pub fn caught_up(&self) -> bool {
+        self.view.caught_up
+    }
+
     /// Whether every source of services has synced, now or before a restart.
     pub fn services_synced(&self) -> bool {
         self.view.services_synced
@@ -87,6 +94,32 @@ impl<'a> Reader<'a> {
     pub fn has_namespace(&self, cluster: &Cluster, name: &[u8]) -> bool {
         let held = |name| self.view.namespaces.get(&(cluster.clone(), name)).is_some();
         self.may_exist(Topic::Namespace(cluster, name)) && Label::from_bytes(name).is_some_and(held)
+    }
+
+    pub fn has_pod(&self, cluster: &Cluster, namespace: &[u8], address: IpAddr) -> bool {
+        let held = |name| {
+            self.view
+                .pods
+                .get(&(cluster.clone(), name, address))
+                .is_some()
+        };
+        self.may_exist(Topic::Address(address)) && Label::from_bytes(namespace).is_some_and(held)
+    }
+
+    /// The entries of custom domains whose names are `name` or below it.
+    pub fn domains_under(
+        &self,
+        name: NameRef<'_>,
+    ) -> impl Iterator<Item = &'a DomainEntry> + use<'a> {
+        let view = self.view;
+        let top = self.may_exist(Topic::Domains(name)).then(|| Path::of(name));
+        top.into_iter().flat_map(move |top| {
+            let all = view.by_path.range((top.clone(), ObjectId::new(""))..);
+            all.map_while(move |((path, _), object)| match &**object {
+                Object::Domain(entry) if path.is_in(&top) => Some(&**entry),
+                _ => None,
+            })
+        })
     }
 
     pub fn services_in_namespace(

@@ -68,7 +68,7 @@ impl Service {
         })
     }
 
-    fn spec(&self) -> Option<&ServiceSpec> {
+    pub fn spec(&self) -> Option<&ServiceSpec> {
         self.best_spec()?.1
     }
 

@@ -35,6 +35,8 @@ pub(super) enum Topic<'a> {
     Namespace(&'a Cluster, &'a [u8]),
     Address(IpAddr),
     Zone(NameRef<'a>),
+    /// The custom domains at and below a name.
+    Domains(NameRef<'a>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::feed::Subscriber;
 use super::stamps::Topic;
-use super::view::View;
+use super::view::{Path, View, count};
 use super::{Event, Expected, Service, Store, ZoneIndex};
 use crate::model::{Delta, Name, Object, ObjectKey, Records, ServiceKey, SourceId};
 
@@ -47,7 +47,13 @@ impl Writer {
         for event in &events {
             self.index(event);
         }
-        self.apply_namespaces(deltas);
+        for delta in deltas {
+            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
+                object
+                    .iter()
+                    .for_each(|each| self.apply_single(&delta.key, each, step));
+            }
+        }
         self.apply_zones(deltas);
         self.apply_sync_state(records);
 
@@ -141,20 +147,39 @@ impl Writer {
         }
     }
 
-    fn apply_namespaces(&mut self, deltas: &[Delta]) {
-        for delta in deltas {
-            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
-                let Some(Object::Namespace(name)) = object.as_deref() else {
-                    continue;
-                };
-                let cluster = &delta.key.source.cluster;
+    /// Indexes the objects that are no part of a service or a zone.
+    fn apply_single(&mut self, key: &ObjectKey, object: &Arc<Object>, step: isize) {
+        let cluster = &key.source.cluster;
+        match &**object {
+            Object::Namespace(name) => {
                 self.stamp(Topic::Namespace(cluster, name.as_bytes()));
-                let (all, key) = (&mut self.view.namespaces, (cluster.clone(), name.clone()));
-                match all.get(&key).unwrap_or(&0).saturating_add_signed(step) {
-                    0 => all.remove_cow(&key),
-                    count => all.insert_cow(key, count),
+                count(
+                    &mut self.view.namespaces,
+                    (cluster.clone(), name.clone()),
+                    step,
+                );
+            }
+            Object::Pod(pod) => {
+                for &address in &pod.addresses {
+                    self.stamp(Topic::Address(address));
+                    count(
+                        &mut self.view.pods,
+                        (cluster.clone(), pod.namespace.clone(), address),
+                        step,
+                    );
+                }
+            }
+            Object::Domain(entry) => {
+                let name = entry.name.as_ref();
+                name.ancestors()
+                    .for_each(|each| self.stamp(Topic::Domains(each)));
+                let place = (Path::of(name), key.id.clone());
+                match step > 0 {
+                    true => self.view.by_path.insert_cow(place, Arc::clone(object)),
+                    false => self.view.by_path.remove_cow(&place),
                 };
             }
+            Object::Service(_) | Object::Endpoints(_) | Object::Zone(_) => {}
         }
     }
 
@@ -193,13 +218,19 @@ impl Writer {
         let synced = |all: &[SourceId]| {
             records.is_some_and(|records| all.iter().all(|id| records.synced_at(id).is_some()))
         };
-        let now = (
+        let now = [
+            records.is_some(),
             synced(&self.expected.services),
             synced(&self.expected.zones),
-        );
-        if now != (self.view.services_synced, self.view.zones_synced) {
+        ];
+        let view = &self.view;
+        if now != [view.caught_up, view.services_synced, view.zones_synced] {
             self.stamp(Topic::Layout);
-            (self.view.services_synced, self.view.zones_synced) = now;
+            [
+                self.view.caught_up,
+                self.view.services_synced,
+                self.view.zones_synced,
+            ] = now;
         }
     }
 }

@@ -18,7 +18,7 @@ pub struct ZoneIndex {
 
 impl ZoneIndex {
     /// Nothing if `object` is not a zone with an SOA record.
-    pub(super) fn new(object: &Arc<Object>) -> Option<Self> {
+    pub fn new(object: &Arc<Object>) -> Option<Self> {
         let Object::Zone(zone) = &**object else {
             return None;
         };

@@ -6,17 +6,20 @@ use hickory_server::proto::rr::{self, RData, Record};
 
 use super::*;
 
-fn cache(bytes: u64) -> Cache {
-    Cache::new(CacheOptions {
-        bytes,
-        max_ttl: 1000,
-        max_denial_ttl: 100,
-        serve_stale: Duration::from_secs(50),
-    })
+fn policy() -> CachePolicy {
+    let mut policy = CachePolicy::standard();
+    (policy.rules.success.max_ttl, policy.rules.denial.max_ttl) = (1000, 100);
+    policy.stale.window = Duration::from_secs(50);
+    policy
 }
 
 fn key(name: &str) -> Key {
-    Key::new(name.parse().unwrap(), RecordType::A, Default::default())
+    Key::new(
+        Default::default(),
+        name.parse().unwrap(),
+        RecordType::A,
+        Default::default(),
+    )
 }
 
 /// With an address for each of `ttls`, and an SOA record with this TTL and minimum.
@@ -37,7 +40,12 @@ fn message(rcode: ResponseCode, ttls: &[u32], soa: Option<(u32, u32)>) -> Vec<u8
 /// As the forwarder does it: after a look at the cache.
 fn put(cache: &Cache, name: &str, message: &[u8], at: Instant) -> Arc<Entry> {
     let (key, reply) = (key(name), Received::new(message, RecordType::A, at));
-    cache.put(&key, reply.unwrap(), cache.get(&key, at).is_some())
+    cache.put(
+        &key,
+        reply.unwrap(),
+        &policy(),
+        cache.get(&key, at).is_some(),
+    )
 }
 
 /// How `a.test` is served, and with which TTLs.
@@ -84,7 +92,7 @@ fn ttls_are_capped_count_down_and_are_never_raised() {
         (message(NXDomain, &[], None), &[(0, "Nothing")]),
         (message(ServFail, &[60], Some((9, 9))), &[(0, "Nothing")]),
     ] {
-        let (cache, start) = (cache(1 << 20), Instant::now());
+        let (cache, start) = (Cache::new(1 << 20), Instant::now());
         put(&cache, "a.test", &message, start);
         for &(milliseconds, expected) in times {
             assert_eq!(served(&cache, start, milliseconds), expected, "{times:?}");
@@ -95,7 +103,7 @@ fn ttls_are_capped_count_down_and_are_never_raised() {
 #[test]
 fn a_failure_never_replaces_data_and_any_other_reply_does() {
     use ResponseCode::{NXDomain, NoError, Refused, ServFail};
-    let (cache, start) = (cache(1 << 20), Instant::now());
+    let (cache, start) = (Cache::new(1 << 20), Instant::now());
     for (message, expected) in [
         (message(NoError, &[60], None), "Success [60]"),
         (message(ServFail, &[], None), "Success [60]"),
@@ -111,7 +119,7 @@ fn a_failure_never_replaces_data_and_any_other_reply_does() {
 
 #[test]
 fn a_prefetch_is_due_once_in_the_last_tenth_of_a_ttl() {
-    let (cache, start) = (cache(1 << 20), Instant::now());
+    let (cache, start) = (Cache::new(1 << 20), Instant::now());
     for (ttl, expected) in [(100, &[90][..]), (5, &[4]), (4, &[])] {
         let entry = put(
             &cache,
@@ -119,14 +127,68 @@ fn a_prefetch_is_due_once_in_the_last_tenth_of_a_ttl() {
             &message(ResponseCode::NoError, &[ttl], None),
             start,
         );
-        let due = |age: &u32| entry.claim_prefetch(start + Duration::from_secs((*age).into()));
+        let due = |age: &u32| {
+            entry.claim_prefetch(
+                policy().prefetch.unwrap(),
+                start + Duration::from_secs((*age).into()),
+            )
+        };
         assert_eq!(Vec::from_iter((0..ttl).filter(due)), expected);
     }
 }
 
 #[test]
+fn a_prefetch_waits_for_enough_uses_without_a_long_pause() {
+    let (cache, start) = (Cache::new(1 << 20), Instant::now());
+    let rule = Prefetch {
+        hits: 3,
+        gap: Duration::from_secs(10),
+        percent: 50,
+    };
+    for (uses, expected) in [
+        (&[5, 10, 55][..], None),
+        (&[5, 55, 56, 57], Some(57)),
+        (&[45, 46, 49, 50], Some(50)),
+    ] {
+        let entry = put(
+            &cache,
+            "a.test",
+            &message(ResponseCode::NoError, &[100], None),
+            start,
+        );
+        let due = |age: &u64| entry.claim_prefetch(rule, start + Duration::from_secs(*age));
+        assert_eq!(uses.iter().copied().find(due), expected, "{uses:?}");
+    }
+}
+
+#[test]
+fn a_policy_can_raise_ttls_and_leave_zones_out() {
+    let found = message(ResponseCode::NoError, &[2], None);
+    let zones = |zone: &str| crate::model::Zones(vec![zone.parse().unwrap()]);
+    let mut policies = [policy(), policy(), policy(), policy()];
+    policies[0].rules.success.min_ttl = 20;
+    policies[1].rules.success.except = zones("test");
+    policies[2].rules.denial.except = zones("test");
+    policies[3].rules.zones = zones("example");
+    for (policy, expected) in
+        policies
+            .iter()
+            .zip(["Success [19]", "Nothing", "Success [1]", "Nothing"])
+    {
+        let (cache, start) = (Cache::new(1 << 20), Instant::now());
+        cache.put(
+            &key("a.test"),
+            Received::new(&found, RecordType::A, start).unwrap(),
+            policy,
+            false,
+        );
+        assert_eq!(served(&cache, start, 1000), expected);
+    }
+}
+
+#[test]
 fn new_names_fill_an_eighth_repeated_ones_the_whole_and_neither_pushes_out_a_name_in_use() {
-    let (cache, start) = (cache(1 << 20), Instant::now());
+    let (cache, start) = (Cache::new(1 << 20), Instant::now());
     let found = message(ResponseCode::NoError, &[60], None);
     let absent = message(ResponseCode::NXDomain, &[], Some((9, 9)));
     put(&cache, "a.test", &found, start);
@@ -145,7 +207,7 @@ fn new_names_fill_an_eighth_repeated_ones_the_whole_and_neither_pushes_out_a_nam
 
 #[test]
 fn however_many_names_are_in_use_a_new_one_is_kept_at_once() {
-    let (cache, start) = (cache(1 << 20), Instant::now());
+    let (cache, start) = (Cache::new(1 << 20), Instant::now());
     let found = message(ResponseCode::NoError, &[60], None);
     for name in (0..1000).map(|n| format!("n{n}.test")) {
         put(&cache, &name, &found, start);

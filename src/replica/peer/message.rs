@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::{SourceId, encode};
+use crate::model::{Batch, SourceId, encode};
 use crate::replica::format::{self, Entry, Position, SnapshotHead, Vote};
 use crate::replica::membership::Request;
 use crate::replica::types::{GroupId, NodeId};
@@ -32,6 +32,8 @@ pub enum Call {
     Hello,
     /// For the leader. Another member passes it on, once.
     Manage { request: Request, forwarded: bool },
+    /// For the leader: commit this, or with nothing, only confirm that it leads.
+    Commit(Option<Batch>),
     /// Succeeds if the callee has these sources and can read them.
     Probe(Vec<SourceId>),
     Append {
@@ -76,6 +78,8 @@ pub enum Reply {
         /// Members that are not where the membership says.
         moves: Vec<(NodeId, SocketAddr)>,
     },
+    /// The leader has applied the log this far.
+    Applied(u64),
     AppendedUpTo(Option<Position>),
     Conflict,
     /// The callee's vote: after a snapshot, or because it is higher than the caller's.

@@ -153,6 +153,7 @@ impl Server {
                 self.core.manage(request, !forwarded).await?;
                 Reply::Done
             }
+            Call::Commit(batch) => Reply::Applied(self.core.commit_here(batch).await?),
             Call::Probe(sources) => match (self.core.probe)(sources).await {
                 true => Reply::Done,
                 false => return Err("this node cannot read those sources".into()),

@@ -83,10 +83,6 @@ fn certificates(pem: &[u8], file: &str) -> Result<Vec<CertificateDer<'static>>, 
     }
 }
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but kube uses it too and it needs only a C compiler"
-)]
 fn build(contents: &Contents) -> Result<(TlsAcceptor, TlsConnector), Cause> {
     let [authority, chain, key] = contents.clone();
     let mut roots = RootCertStore::empty();
@@ -96,7 +92,7 @@ fn build(contents: &Contents) -> Result<(TlsAcceptor, TlsConnector), Cause> {
     let chain = certificates(&chain?, FILES[1])?;
     let key = PrivateKeyDer::from_pem_slice(&key?).map_err(|_| "tls.key holds no readable key")?;
 
-    let (roots, provider) = (Arc::new(roots), Arc::new(crypto::ring::default_provider()));
+    let (roots, provider) = (Arc::new(roots), crate::pem::provider());
     let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
     let algorithms = provider.signature_verification_algorithms;
     let (clients, servers) = (clients.build()?, AnyName { roots, algorithms });

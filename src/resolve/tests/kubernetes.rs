@@ -151,7 +151,7 @@ fn pod_names_need_a_namespace_that_is_declared_or_has_a_service() {
 #[test]
 fn pod_names_and_services_without_endpoints_can_be_denied() {
     let options = Options {
-        pod_addresses: false,
+        pods: PodNames::Disabled,
         ignore_empty_services: true,
         ..options()
     };

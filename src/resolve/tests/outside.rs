@@ -7,7 +7,7 @@ use super::*;
 struct Upstream;
 
 impl Outside for Upstream {
-    fn ask(&self, question: Question<'_>, _: Origin) -> Option<Answer<'static>> {
+    fn ask(&self, _: RouteId, question: Question<'_>, _: Origin) -> Option<Answer<'static>> {
         let name = question.name.to_string();
         let rcode = match name {
             _ if name.starts_with("no") => ResponseCode::NXDomain,

@@ -23,8 +23,8 @@ pub use pending::Pending;
 use query::PlainQuery;
 use template::Template;
 
-/// A key is a name, two bytes of type or outcome, and the kind of client.
-type KeyBuffer = [u8; MAX_NAME_LEN + 3];
+/// A key is a name, its type or outcome, and the kind of client.
+type KeyBuffer = [u8; MAX_NAME_LEN + 9];
 
 /// A larger reply from an upstream is left to the handler. Whoever owns an outside zone chooses
 /// its size, and a worker would decode it every second.
@@ -94,7 +94,7 @@ impl FastPath {
         let fresh = |template: &&Template| template.holds(snapshot, now);
 
         let mut buffer: KeyBuffer = [0; _];
-        let key = make_key(&mut buffer, query.name, query.qtype.to_be_bytes(), asker);
+        let key = make_key(&mut buffer, query.name, &query.qtype.to_be_bytes(), asker);
         key[..query.name.len()].make_ascii_lowercase();
         let key = &*key;
         let outdated = match self.by_question.get(key) {
@@ -125,11 +125,14 @@ impl FastPath {
             return Err(Some(Pending { notes, draft }));
         }
 
+        let block = backend.resolver.block_of(question.name);
         let mut generic_buffer: KeyBuffer = [0; _];
         let generic = answer.generic_under(question.name);
         let (cache, key, name) = match generic.filter(|_| notes.known.is_empty()) {
             Some(apex) => {
-                let outcome = [answer.rcode.low(), answer.responder as u8];
+                let [a, b] = block.0.to_be_bytes();
+                let [c, d, e, f] = answer.denial.map_or(0, |each| each.max_ttl).to_be_bytes();
+                let outcome = &[answer.rcode.low(), answer.responder as u8, a, b, c, d, e, f];
                 let key = make_key(&mut generic_buffer, question.name.wire(), outcome, asker);
                 let name_len = question.name.wire().len();
                 mask(&mut key[..name_len - apex.wire().len()]);
@@ -141,7 +144,13 @@ impl FastPath {
             }
             None => (&mut self.by_question, key, question.name),
         };
-        let template = Template::build(name, query.qtype, asker, answer, (reader.basis(), &notes));
+        let template = Template::build(
+            (name, block),
+            query.qtype,
+            asker,
+            answer,
+            (reader.basis(), &notes),
+        );
         let template = template.ok_or(None)?;
         let (keep, turn) = match outdated {
             Some((_, old)) => (true, old.turn()),
@@ -169,13 +178,14 @@ impl FastPath {
 fn make_key<'a>(
     buffer: &'a mut KeyBuffer,
     name: &[u8],
-    detail: [u8; 2],
+    detail: &[u8],
     asker: Asker,
 ) -> &'a mut [u8] {
-    let suffix = [detail[0], detail[1], asker.kind()];
-    let key = &mut buffer[..name.len() + suffix.len()];
+    let end = name.len() + detail.len();
+    let key = &mut buffer[..=end];
     key[..name.len()].copy_from_slice(name);
-    key[name.len()..].copy_from_slice(&suffix);
+    key[name.len()..end].copy_from_slice(detail);
+    key[end] = asker.kind();
     key
 }
 

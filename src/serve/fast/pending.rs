@@ -47,7 +47,8 @@ impl Pending {
         let reader = snapshot.reader();
         let answer = (backend.resolver).resolve(Question { name, qtype }, &reader, &lookups);
         let sources = (reader.basis(), &*lookups.notes.borrow());
-        let template = Template::build(name, query.qtype, asker, answer, sources)?;
+        let block = backend.resolver.block_of(name);
+        let template = Template::build((name, block), query.qtype, asker, answer, sources)?;
         template.set_turn(fastrand::u16(..).into());
         let mut reply = Vec::with_capacity(packet.len() + template.len());
         let exchange = template.replay(&query, client, &mut reply);

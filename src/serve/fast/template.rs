@@ -12,7 +12,7 @@ use hickory_server::zone_handler::Queries;
 use super::query::PlainQuery;
 use crate::metrics::{CacheUse, Exchange};
 use crate::model::NameRef;
-use crate::resolve::{Answer, Responder};
+use crate::resolve::{Answer, BlockId, Responder};
 use crate::serve::outside::{Asker, Notes};
 use crate::serve::reply::Reply;
 use crate::store::{Basis, Snapshot};
@@ -25,6 +25,7 @@ pub struct Template {
     cache: Option<CacheUse>,
     rcode: ResponseCode,
     responder: Responder,
+    block: BlockId,
     header: [u8; HEADER_LEN],
     /// Everything after the question, ending with an OPT record.
     records: Box<[u8]>,
@@ -38,7 +39,7 @@ pub struct Template {
 impl Template {
     /// Nothing if the reply cannot be replayed faithfully.
     pub fn build(
-        name: NameRef<'_>,
+        (name, block): (NameRef<'_>, BlockId),
         qtype: u16,
         asker: Asker,
         answer: Answer<'_>,
@@ -70,6 +71,7 @@ impl Template {
             cache: notes.cache_use(),
             rcode,
             responder,
+            block,
             header: *message.first_chunk()?,
             records: message.get(start..)?.into(),
             turn: Cell::new(0),
@@ -131,6 +133,7 @@ impl Template {
         wire::fit(out, wire::udp_limit(query.edns.map(|edns| edns.payload)));
         Exchange {
             client,
+            block: self.block,
             qtype: query.qtype.into(),
             dnssec_ok: query.dnssec_ok(),
             request_len: query.len,

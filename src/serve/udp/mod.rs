@@ -15,12 +15,13 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hickory_server::net::xfer::Protocol;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::Current;
 use super::fast::{FastPath, Pending};
 use super::handler::Handler;
+use crate::metrics::{Exchange, Shard};
 #[cfg(target_os = "linux")]
 use linux::Batch as Native;
 #[cfg(not(target_os = "linux"))]
@@ -59,9 +60,7 @@ pub fn prepare(socket: &socket2::Socket, address: SocketAddr) -> io::Result<()> 
 
 pub struct Worker {
     pub socket: Arc<UdpSocket>,
-    pub handler: Arc<Handler>,
-    /// Bounds the queries that wait for the handler.
-    pub in_handler: Arc<Semaphore>,
+    pub handler: Current,
     pub runtime: tokio::runtime::Handle,
     pub tasks: TaskTracker,
     pub stop: CancellationToken,
@@ -73,6 +72,38 @@ struct Left<Route> {
     client: SocketAddr,
     pending: Option<Pending>,
     route: Route,
+}
+
+/// One worker's own counts, by block.
+#[derive(Default)]
+struct Shards(Vec<Option<Arc<Shard>>>);
+
+impl Shards {
+    /// Each answer comes with its size, and `encoded` of them had no template.
+    fn record(
+        &mut self,
+        handler: &Handler,
+        answered: &[(Exchange, usize)],
+        mut encoded: usize,
+        elapsed: Duration,
+    ) {
+        for run in answered.chunk_by(|a, b| a.0.block == b.0.block) {
+            let (block, index) = (run[0].0.block, usize::from(run[0].0.block.0));
+            self.0.resize(self.0.len().max(index + 1), None);
+            let new = || {
+                handler
+                    .backend
+                    .metrics
+                    .shard(handler.series(block, Protocol::Udp))
+            };
+            let series = self.0[index].get_or_insert_with(new).lock();
+            series.record_replayed(run.len(), std::mem::take(&mut encoded));
+            for (exchange, size) in run {
+                series.record(exchange, elapsed);
+                series.record_sent(*size);
+            }
+        }
+    }
 }
 
 pub struct WorkerHandle {
@@ -103,8 +134,7 @@ impl Worker {
     }
 
     fn run<D: Datagrams>(self, cache_bytes: usize) {
-        let backend = &self.handler.backend;
-        let shard = backend.metrics.shard(self.handler.series(Protocol::Udp));
+        let (mut handler, mut shards) = (self.handler.load_full(), Shards::default());
         let (mut datagrams, mut fast) = (D::new(), FastPath::new(cache_bytes));
         let (mut answered, mut others) = (Vec::new(), Vec::new());
         crate::tuning::prefer_short_turns();
@@ -118,7 +148,14 @@ impl Worker {
                     continue;
                 }
             };
-            let started = Instant::now();
+            if !Arc::ptr_eq(&self.handler.load(), &handler) {
+                (handler, shards, fast) = (
+                    self.handler.load_full(),
+                    Shards::default(),
+                    FastPath::new(cache_bytes),
+                );
+            }
+            let (backend, started) = (&handler.backend, Instant::now());
             let snapshot = backend.store.snapshot();
             for index in 0..count {
                 let Some((packet, client, out)) = datagrams.slot(index) else {
@@ -127,9 +164,12 @@ impl Worker {
                 let attempt = || fast.answer(backend, (&snapshot, started), (packet, client), out);
                 match catch_unwind(AssertUnwindSafe(attempt)) {
                     Ok(Ok(exchange)) => {
-                        if let Some(log) = &backend.query_log {
-                            log.record(client, Protocol::Udp, out, started.elapsed());
-                        }
+                        handler.log(
+                            exchange.block,
+                            (client, Protocol::Udp),
+                            [packet, out],
+                            started,
+                        );
                         answered.push((exchange, out.len()));
                     }
                     Ok(Err(pending)) => others.push(Left {
@@ -148,34 +188,29 @@ impl Worker {
             drop(snapshot);
 
             // Before sending, so that a client that has its reply finds its query counted.
-            let (elapsed, series) = (started.elapsed(), shard.lock());
-            series.record_replayed(answered.len(), fast.take_encoded());
-            for (exchange, size) in answered.drain(..) {
-                series.record(&exchange, elapsed);
-                series.record_sent(size);
-            }
-            drop(series);
+            shards.record(&handler, &answered, fast.take_encoded(), started.elapsed());
+            answered.clear();
 
             let lost = datagrams.send(&self.socket);
             if lost > 0 {
                 backend.metrics.dropped_unsent.inc_by(lost as u64);
             }
             if !others.is_empty() {
-                self.hand_over::<D>(std::mem::take(&mut others));
+                self.hand_over::<D>(&handler, std::mem::take(&mut others));
             }
         }
     }
 
     /// As one task, so that the handler's thread is woken once.
-    fn hand_over<D: Datagrams>(&self, queries: Vec<Left<D::Route>>) {
+    fn hand_over<D: Datagrams>(&self, handler: &Arc<Handler>, queries: Vec<Left<D::Route>>) {
         let (count, permit) = (queries.len(), || {
-            Arc::clone(&self.in_handler).try_acquire_owned().ok()
+            Arc::clone(&handler.udp_waiting).try_acquire_owned().ok()
         });
         let admitted: Vec<_> = queries
             .into_iter()
             .zip(std::iter::from_fn(permit))
             .collect();
-        let (handler, socket) = (Arc::clone(&self.handler), Arc::clone(&self.socket));
+        let (handler, socket) = (Arc::clone(handler), Arc::clone(&self.socket));
         (handler.backend.metrics.dropped_overload).inc_by((count - admitted.len()) as u64);
         let task = async move {
             let (handler, socket) = (&handler, &socket);

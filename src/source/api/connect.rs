@@ -11,9 +11,13 @@ use tokio::sync::Mutex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ApiAccess {
-    Kubeconfig(PathBuf),
+    /// Without a context, the file's current one.
+    Kubeconfig {
+        path: PathBuf,
+        context: Option<String>,
+    },
     InCluster,
 }
 
@@ -33,8 +37,9 @@ pub enum ConnectError {
 
 /// The way to one API server.
 pub struct Api {
-    /// Read again before each request, so that renewed credentials need no restart.
-    kubeconfig: Option<PathBuf>,
+    /// A kubeconfig is read again before each request, so that renewed credentials need no restart.
+    /// kube renews a service account's token itself.
+    access: ApiAccess,
     /// The file as last seen, and the last client that could be made from it.
     state: Mutex<(Option<Vec<u8>>, Client)>,
 }
@@ -42,27 +47,22 @@ pub struct Api {
 impl Api {
     pub async fn connect(access: ApiAccess) -> Result<Arc<Self>, ConnectError> {
         let state = Mutex::new((None, build(&access).await?));
-        let kubeconfig = match access {
-            ApiAccess::Kubeconfig(path) => Some(path),
-            // kube renews the service account's token itself.
-            ApiAccess::InCluster => None,
-        };
-        Ok(Arc::new(Self { kubeconfig, state }))
+        Ok(Arc::new(Self { access, state }))
     }
 
     #[cfg(test)]
     pub fn fixed(client: Client) -> Arc<Self> {
-        let (kubeconfig, state) = (None, Mutex::new((None, client)));
-        Arc::new(Self { kubeconfig, state })
+        let (access, state) = (ApiAccess::InCluster, Mutex::new((None, client)));
+        Arc::new(Self { access, state })
     }
 
     pub(super) async fn client(&self) -> Client {
         let mut state = self.state.lock().await;
-        if let Some(path) = &self.kubeconfig
+        if let ApiAccess::Kubeconfig { path, .. } = &self.access
             && let Ok(contents) = std::fs::read(path)
             && state.0.as_ref() != Some(&contents)
         {
-            match build(&ApiAccess::Kubeconfig(path.clone())).await {
+            match build(&self.access).await {
                 Ok(client) => state.1 = client,
                 Err(error) => {
                     tracing::warn!(error = error.to_string(), "keeping the old kubeconfig");
@@ -77,9 +77,13 @@ impl Api {
 async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
     let client = async {
         let mut config = match access {
-            ApiAccess::Kubeconfig(path) => {
+            ApiAccess::Kubeconfig { path, context } => {
+                let options = KubeConfigOptions {
+                    context: context.clone(),
+                    ..Default::default()
+                };
                 let file = Kubeconfig::read_from(path)?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
+                Config::from_custom_kubeconfig(file, &options).await?
             }
             // By the address in the environment: the API server's name may be ours to resolve.
             ApiAccess::InCluster => Config::incluster_env()?,
@@ -93,7 +97,7 @@ async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
         // A syntax error goes on to quote the file, credentials and all.
         let cause = error.to_string().lines().next().unwrap_or("").to_owned();
         match access.clone() {
-            ApiAccess::Kubeconfig(path) => ConnectError::Kubeconfig { path, cause },
+            ApiAccess::Kubeconfig { path, .. } => ConnectError::Kubeconfig { path, cause },
             ApiAccess::InCluster => ConnectError::InCluster { cause },
         }
     })

@@ -11,6 +11,7 @@ mod requests;
 
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 
+pub use backoff::Backoff;
 pub use connect::{Api, ApiAccess};
 pub use crd::crds;
 pub use informer::Informer;

@@ -18,9 +18,10 @@ use std::time::{Duration, SystemTime};
 use tokio::time::{Instant, sleep};
 
 use super::publisher::Wanted;
-use super::{Intake, Problem, Publisher, SinkError, Source};
-use crate::model::{Object, ObjectId, SourceId};
+use super::{Conversion, Intake, Problem, Publisher, SinkError, Source};
+use crate::model::{Name, Object, ObjectId, SourceId};
 use scan::{Contents, Scan};
+pub use scan::{Fingerprint, fingerprint};
 pub use text::{ReadError, read as read_text};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -246,9 +247,29 @@ impl Follower<'_> {
     }
 }
 
+/// Reads a master file outside the folder, and also returns the files that it includes.
+pub fn read_zone(path: &Path, origin: &Name) -> (Conversion, Vec<PathBuf>) {
+    let (folder, file) = (path.parent().unwrap_or(path), path.to_string_lossy());
+    let parse = || match text::read(path) {
+        Ok(bytes) => zonefile::parse(folder, &file, &bytes, Some(origin.clone())),
+        Err(error) => Contents::broken(&file, format!("{file}: {error}")),
+    };
+    let contents = scan::guarded(&file, parse);
+    let includes = contents
+        .includes
+        .iter()
+        .map(|each| folder.join(each))
+        .collect();
+    let conversion = contents.objects.into_values().next();
+    (
+        conversion.unwrap_or_else(|| Conversion::rejected("it has no zone")),
+        includes,
+    )
+}
+
 /// The objects of a file with this name and text.
 #[cfg(test)]
-pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<ObjectId, super::Conversion> {
+pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<ObjectId, Conversion> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), text).unwrap();
     scan::read(folder.path(), file, &Intake::default()).objects

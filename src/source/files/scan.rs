@@ -32,9 +32,9 @@ impl Format {
 
 /// Changes when the file behind a path is written, replaced or has its permissions changed.
 /// Nothing if there is no such file.
-type Fingerprint = Option<[i128; 6]>;
+pub type Fingerprint = Option<[i128; 6]>;
 
-fn fingerprint(path: &Path) -> Fingerprint {
+pub fn fingerprint(path: &Path) -> Fingerprint {
     let file = fs::metadata(path).ok()?;
     let (mtime, ctime) = (file.mtime(), file.ctime());
     let nanos = file.ctime_nsec().into();
@@ -105,11 +105,21 @@ pub fn read(folder: &Path, file: &str, intake: &Intake) -> Contents {
             retry: matches!(error, ReadError::Io(_)),
             ..Contents::broken(file, format!("{file}: {error}"))
         },
-        (Ok(bytes), Some(Format::Zone)) => zonefile::parse(folder, file, &bytes),
+        (Ok(bytes), Some(Format::Zone)) => {
+            // Until a `$ORIGIN`, the origin is the file's name without `.zone`.
+            let origin = file
+                .rsplit_once('.')
+                .and_then(|(stem, _)| stem.parse().ok());
+            zonefile::parse(folder, file, &bytes, origin)
+        }
         (Ok(bytes), Some(Format::Json)) => manifest::parse_json(file, &bytes, intake),
         (Ok(bytes), _) => manifest::parse_yaml(file, &bytes, intake),
     };
-    // The parsers are other people's, and one file must not take the others with it.
+    guarded(file, parse)
+}
+
+/// The parsers are other people's, and one file must not take the others with it.
+pub fn guarded(file: &str, parse: impl FnOnce() -> Contents + panic::UnwindSafe) -> Contents {
     let failed = |_| Contents::broken(file, format!("{file}: the parser failed on this file"));
     panic::catch_unwind(parse).unwrap_or_else(failed)
 }

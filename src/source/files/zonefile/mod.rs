@@ -38,8 +38,7 @@ struct Scope {
     owner: Option<Name>,
 }
 
-/// Until a `$ORIGIN`, the origin is the file's name without `.zone`.
-pub fn parse(folder: &Path, file: &str, bytes: &[u8]) -> Contents {
+pub fn parse(folder: &Path, file: &str, bytes: &[u8], origin: Option<Name>) -> Contents {
     let mut parser = Parser {
         folder,
         files: vec![file.to_owned()],
@@ -52,9 +51,7 @@ pub fn parse(folder: &Path, file: &str, bytes: &[u8]) -> Contents {
     let scope = Scope {
         file: 0,
         depth: 0,
-        origin: file
-            .rsplit_once('.')
-            .and_then(|(stem, _)| stem.parse().ok()),
+        origin,
         owner: None,
     };
     let conversion = parser.read(bytes, scope).and_then(|()| parser.finish());

@@ -1,0 +1,77 @@
+//! Who is let in, from addresses that no test on loopback can have.
+
+use axum::extract::Request;
+use tower::ServiceExt;
+
+use super::*;
+use crate::replica::Options;
+use crate::store::Store;
+
+/// Each row has a client, whether it has a certificate, a method, a path and the status.
+async fn check(domains_are_open: bool, table: &str) {
+    let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
+    let (_, writer) = Store::new(Default::default());
+    let node = Node {
+        replica: Replica::open(Options::alone(directory.path(), "a"), writer)
+            .await
+            .unwrap(),
+        settings: ArcSwap::from_pointee(Settings {
+            cluster_id: Label::LOCAL,
+            custom_zone: "bcscustom.com".parse().unwrap(),
+            forwarder: None,
+            domains_tls: None,
+            reload_error: None,
+        }),
+        reports: Vec::new(),
+        token_file: None,
+        domains_are_open,
+        metrics: ControlMetrics::register(&registry).unwrap(),
+        registry,
+        draining: AtomicBool::new(false),
+    };
+    let router = router(
+        &Arc::new(node),
+        Routes {
+            all: true,
+            ..Routes::default()
+        },
+    );
+    for row in table.lines() {
+        let words: Vec<_> = row.split_whitespace().collect();
+        let (address, is_certified) = (words[0].parse().unwrap(), words[1].parse().ok());
+        let request = Request::builder().method(words[2]).uri(words[3]);
+        let request = request.extension(Client {
+            address,
+            is_certified,
+        });
+        let response = router
+            .clone()
+            .oneshot(request.body(axum::body::Body::empty()).unwrap());
+        assert_eq!(response.await.unwrap().status().as_str(), words[4], "{row}");
+    }
+}
+
+#[tokio::test]
+async fn only_health_readiness_and_metrics_are_open_beyond_loopback() {
+    let table = "192.0.2.7:1          -     GET    /health            200
+                 192.0.2.7:1          -     POST   /v1/members/a/lead 403
+                 192.0.2.7:1          -     GET    /metrics           200
+                 192.0.2.7:1          -     GET    /v1/status         403
+                 192.0.2.7:1          -     DELETE /v1/sources/zones  403
+                 [::ffff:127.0.0.1]:1 -     GET    /v1/status         200
+                 [::1]:1              -     DELETE /v1/sources/zones  404
+                 192.0.2.7:1          -     GET    /bcsdns/v1/domains 401
+                 192.0.2.7:1          -     POST   /bcsdns/v1/domains 401
+                 [::1]:1              -     POST   /bcsdns/v1/domains 200
+                 [::1]:1              false POST   /bcsdns/v1/domains 401
+                 192.0.2.7:1          true  POST   /bcsdns/v1/domains 200
+                 192.0.2.7:1          true  GET    /v1/status         403";
+    check(false, table).await;
+}
+
+#[tokio::test]
+async fn opening_the_custom_domains_opens_nothing_else() {
+    let table = "192.0.2.7:1 - POST /bcsdns/v1/domains 200
+                 192.0.2.7:1 - GET  /v1/status         403";
+    check(true, table).await;
+}

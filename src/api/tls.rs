@@ -1,0 +1,48 @@
+//! HTTPS for the custom-domain API.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+
+use crate::pem;
+
+#[derive(Clone)]
+pub struct DomainsTls {
+    pub(super) acceptor: TlsAcceptor,
+    pub(super) asks_for_certificates: bool,
+}
+
+impl DomainsTls {
+    /// Clients' certificates must be from `authorities`. One that has none may still have the token.
+    pub fn new(
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+        authorities: Option<Vec<CertificateDer<'static>>>,
+    ) -> Result<Self, Box<dyn Error>> {
+        let asks_for_certificates = authorities.is_some();
+        let clients = match authorities {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(authorities) => {
+                let mut roots = RootCertStore::empty();
+                authorities
+                    .into_iter()
+                    .try_for_each(|each| roots.add(each))?;
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), pem::provider());
+                verifier.allow_unauthenticated().build()?
+            }
+        };
+        let config = ServerConfig::builder_with_provider(pem::provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients)
+            .with_single_cert(chain, key)?;
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            asks_for_certificates,
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! The part of a server that a reload replaces: each listener's resolver and logs, and the forwarder.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use prometheus::Registry;
+
+use super::open::eighth_of_descriptors;
+use crate::api::Settings;
+use crate::config::{Config, ServerBlock};
+use crate::forward::{self, Forwarder, RouteOptions};
+use crate::metrics::{DnsMetrics, ForwardMetrics};
+use crate::model::RouteId;
+use crate::resolve::{Block, Forward, Resolver};
+use crate::serve::{Backend, LogWriters};
+use crate::store::Store;
+
+/// What outlasts reloads.
+pub struct Lasting {
+    pub store: Arc<Store>,
+    pub dns_metrics: Arc<DnsMetrics>,
+    pub forward_metrics: Arc<ForwardMetrics>,
+    /// As the configuration names them, in the order of the listeners.
+    pub addresses: Vec<SocketAddr>,
+}
+
+impl Lasting {
+    /// The listeners share the cache, which is counted under `server`.
+    pub fn new(
+        config: &Config,
+        store: Arc<Store>,
+        registry: &Registry,
+        server: &str,
+    ) -> prometheus::Result<Self> {
+        Ok(Self {
+            store,
+            dns_metrics: Arc::new(DnsMetrics::register(registry)?),
+            forward_metrics: Arc::new(ForwardMetrics::register(registry, server)?),
+            addresses: config.addresses(),
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Answering {
+    /// One for each listener.
+    pub backends: Vec<Backend>,
+    pub writers: LogWriters,
+    forwarding: Option<(forward::Options, Arc<Forwarder>)>,
+}
+
+/// The block with its forwards, whose routes it adds to `routes` unless an equal one is there.
+fn with_routes(block: &ServerBlock, routes: &mut Vec<RouteOptions>) -> Block {
+    let mut rules = block.rules.clone();
+    for each in &block.forwards {
+        let route = RouteOptions {
+            cache: block.cache.clone(),
+            ..each.route.clone()
+        };
+        let index = routes
+            .iter()
+            .position(|known| *known == route)
+            .unwrap_or(routes.len());
+        routes.extend((index == routes.len()).then_some(route));
+        rules.forwards.push(Forward {
+            from: each.route.domain.clone(),
+            except: each.except.clone(),
+            for_clients: each.for_clients,
+            route: RouteId(index),
+        });
+    }
+    rules
+}
+
+impl Answering {
+    /// Keeps `earlier`'s open logs, and its forwarder and cache if nothing about them has changed.
+    pub fn new(config: &Config, lasting: &Lasting, earlier: &Self) -> Result<Self, String> {
+        let mut routes = Vec::new();
+        let rules: Vec<_> = config
+            .blocks
+            .iter()
+            .map(|block| with_routes(block, &mut routes))
+            .collect();
+        let options = forward::Options {
+            routes,
+            clients: config.clients.clone(),
+            cache_bytes: config.cache_bytes,
+        };
+        let mut this = Self::default();
+        this.forwarding = match &earlier.forwarding {
+            _ if options.routes.is_empty() => None,
+            Some((same, _)) if *same == options => earlier.forwarding.clone(),
+            _ => {
+                let (sockets, metrics) = (
+                    3 * eighth_of_descriptors(),
+                    Arc::clone(&lasting.forward_metrics),
+                );
+                Some((options.clone(), Forwarder::new(options, sockets, metrics)?))
+            }
+        };
+
+        for address in &lasting.addresses {
+            let (mut blocks, mut logs) = (Vec::new(), Vec::new());
+            for (block, rules) in config
+                .blocks
+                .iter()
+                .zip(&rules)
+                .filter(|(block, _)| block.addresses.contains(address))
+            {
+                blocks.push(rules.clone());
+                logs.push(this.writers.logs(
+                    &earlier.writers,
+                    &block.logs,
+                    block.logs_errors,
+                    &lasting.dns_metrics.unlogged,
+                )?);
+            }
+            let resolver = Resolver::new(config.names.clone(), blocks)
+                .map_err(|cause| format!("the cluster's zones leave no room for names: {cause}"))?;
+            this.backends.push(Backend {
+                store: Arc::clone(&lasting.store),
+                resolver: Arc::new(resolver),
+                forwarder: this.forwarder().cloned(),
+                logs: logs.into(),
+                metrics: Arc::clone(&lasting.dns_metrics),
+            });
+        }
+        Ok(this)
+    }
+
+    pub fn forwarder(&self) -> Option<&Arc<Forwarder>> {
+        self.forwarding.as_ref().map(|(_, forwarder)| forwarder)
+    }
+
+    pub fn settings(&self, config: &Config) -> Settings {
+        Settings {
+            cluster_id: config.names.cluster_id.clone(),
+            custom_zone: config.names.custom_zone.clone(),
+            forwarder: self.forwarder().cloned(),
+            domains_tls: config.http.domains_tls.clone(),
+            reload_error: None,
+        }
+    }
+}

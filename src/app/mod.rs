@@ -1,0 +1,255 @@
+//! Wires the modules together: sources to replica, replica to store, store to listeners.
+
+mod answering;
+mod notices;
+mod open;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+use prometheus::Registry;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Error;
+use crate::api::{self, Node, Settings};
+use crate::config::{Config, NodeFlags};
+use crate::duty::{self, Sources};
+use crate::metrics::{ControlMetrics, server_label};
+use crate::replica::{self, Replica};
+use crate::serve::{Backend, DnsServer, EMBEDDED_SERVER, Sockets};
+use crate::source::{Report, Source};
+use crate::store::{Service, Store, Subscriber};
+use answering::{Answering, Lasting};
+
+/// What a program that has its own DNS listeners adds.
+pub struct Embedding {
+    pub sources: Vec<Box<dyn Source>>,
+    pub subscriber: Subscriber,
+}
+
+/// A running server.
+pub struct App {
+    pub node: Arc<Node>,
+    pub config: Config,
+    /// The first address that has every route.
+    pub http: Option<SocketAddr>,
+    pub peer: Option<SocketAddr>,
+    lasting: Lasting,
+    answering: Answering,
+    dns: Option<DnsServer>,
+    upstream_checks: Option<AbortOnDropHandle<()>>,
+    listeners: JoinSet<()>,
+    sources: AbortOnDropHandle<()>,
+}
+
+/// Finds what else is wrong with a configuration, without opening a port, a log or a kubeconfig.
+pub fn check(mut config: Config) -> Result<(), Error> {
+    config
+        .blocks
+        .iter_mut()
+        .for_each(|block| block.logs.clear());
+    let lasting = Lasting::new(
+        &config,
+        Store::new(Default::default()).0,
+        &Registry::new(),
+        "",
+    )?;
+    Answering::new(&config, &lasting, &Answering::default())
+        .map(drop)
+        .map_err(Error::Setting)
+}
+
+impl App {
+    /// Everything that can be wrong with the settings is found before the data directory is touched.
+    /// The ports are open while the records load, so early queries wait and are not refused.
+    pub async fn start(
+        flags: &NodeFlags,
+        config: Config,
+        registry: Registry,
+        embedding: Option<Embedding>,
+    ) -> Result<Self, Error> {
+        let (mut sources, subscriber) = embedding.map_or((Vec::new(), None), |each| {
+            (each.sources, Some(each.subscriber))
+        });
+        let expected = open::sources(flags, &config, &mut sources).await?;
+        let (sources, workers) = (Sources::from(sources), flags.workers());
+        let addresses = if subscriber.is_some() {
+            Vec::new()
+        } else {
+            config.addresses()
+        };
+        let sockets = Sockets::bind_all(&addresses, workers).map_err(Error::listen)?;
+        let (http, peering) = (open::http(&config)?, open::peering(flags)?);
+        if let Some(file) = &flags.api_token_file {
+            api::read_token(file).map_err(Error::setting)?;
+        }
+        let (store, mut writer) = Store::new(expected);
+        let server = sockets
+            .first()
+            .map_or(EMBEDDED_SERVER.into(), |first| server_label(first.address));
+        let lasting = Lasting::new(&config, store, &registry, &server)?;
+        let answering =
+            Answering::new(&config, &lasting, &Answering::default()).map_err(Error::Setting)?;
+
+        let metrics = ControlMetrics::register(&registry)?;
+        let objects = metrics.objects.clone();
+        writer.subscribe(move |event| {
+            let count = |service: Option<&Arc<Service>>| {
+                let bcs = service.filter(|service| !service.is_kubernetes());
+                bcs.map_or(0, |service| service.object_count())
+            };
+            objects.add(count(event.after()) as i64 - count(event.before()) as i64);
+        });
+        writer.subscribe(notices::log_displaced);
+        subscriber
+            .into_iter()
+            .for_each(|each| writer.subscribe(each));
+        let (name, peer) = (
+            flags.node_name(),
+            peering.as_ref().map(|peering| peering.address),
+        );
+        let probed = Arc::clone(&sources);
+        let options = replica::Options {
+            directory: flags.data_dir.clone(),
+            name: name.clone(),
+            peering,
+            probe: Box::new(move |wanted| Box::pin(duty::can_read(probed.clone(), wanted))),
+        };
+        let replica = Replica::open(options, writer)
+            .await
+            .map_err(Error::data_dir)?;
+
+        let addresses =
+            Vec::from_iter(sockets.iter().map(|each| each.address.to_string())).join(",");
+        let start = || {
+            DnsServer::start(
+                sockets,
+                answering.backends.clone(),
+                workers,
+                open::max_connections(),
+            )
+        };
+        let dns = (!addresses.is_empty()).then(start).transpose()?;
+
+        let report = |source: &dyn Source| {
+            let series = metrics.source(&source.id(), source.has_bcs_objects());
+            Report::new(source.id(), series)
+        };
+        let node = Arc::new(Node {
+            replica,
+            settings: ArcSwap::from_pointee(answering.settings(&config)),
+            reports: sources.iter().map(|source| report(&**source)).collect(),
+            token_file: flags.api_token_file.clone(),
+            domains_are_open: flags.open_custom_api,
+            registry,
+            metrics,
+            draining: AtomicBool::new(false),
+        });
+        let main = http.iter().find(|(_, routes)| routes.all);
+        let mut app = Self {
+            http: main
+                .map(|(listener, _)| listener.local_addr())
+                .transpose()?,
+            sources: AbortOnDropHandle::new(tokio::spawn(duty::run(Arc::clone(&node), sources))),
+            listeners: JoinSet::new(),
+            upstream_checks: None,
+            node,
+            config,
+            peer,
+            lasting,
+            answering,
+            dns,
+        };
+        for (listener, routes) in http {
+            app.listeners
+                .spawn(api::serve(listener, routes, Arc::clone(&app.node)));
+        }
+        app.check_upstreams();
+        app.config
+            .warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
+        notices::log_stored(&app.node, !app.config.watches.is_empty());
+        let [http, peer] = [app.http, peer].map(|address| address.map(|each| each.to_string()));
+        tracing::info!(node = name, dns = %addresses, http, peer, workers, "listening");
+        Ok(app)
+    }
+
+    /// What the first listener answers from.
+    pub fn backend(&self) -> Option<&Backend> {
+        self.answering.backends.first()
+    }
+
+    /// On the threads that answer queries, as queries reuse the connections that checks open.
+    fn check_upstreams(&mut self) {
+        let current = tokio::runtime::Handle::current();
+        let runtime = self
+            .dns
+            .as_ref()
+            .and_then(DnsServer::runtime)
+            .unwrap_or(&current);
+        let checks = self
+            .answering
+            .forwarder()
+            .map(|each| runtime.spawn(Arc::clone(each).monitor()));
+        self.upstream_checks = checks.map(AbortOnDropHandle::new);
+    }
+
+    /// Applies all of `config`, or nothing.
+    pub fn reconfigure(&mut self, config: Config) -> Result<(), String> {
+        if let Some(what) = self.config.needs_restart(&config) {
+            return Err(format!("this change needs a restart: {what}"));
+        }
+        let answering = Answering::new(&config, &self.lasting, &self.answering)?;
+        let earlier = std::mem::replace(&mut self.answering, answering);
+        self.dns
+            .iter()
+            .for_each(|dns| dns.replace(self.answering.backends.clone()));
+        self.node.settings.store(Arc::new(Settings {
+            reload_error: self.node.settings.load().reload_error.clone(),
+            ..self.answering.settings(&config)
+        }));
+        if earlier.forwarder().map(Arc::as_ptr) != self.answering.forwarder().map(Arc::as_ptr) {
+            self.lasting.forward_metrics.clear();
+            self.check_upstreams();
+        }
+        (config.warnings.difference(&self.config.warnings))
+            .for_each(|warning| tracing::warn!("{warning}"));
+        self.config = config;
+        Ok(())
+    }
+
+    /// Shows how the last reload went in the log, the status and the metrics.
+    pub fn note_reload(&self, outcome: Result<(), String>) {
+        match &outcome {
+            Ok(()) => tracing::info!("reloaded the configuration"),
+            Err(error) => {
+                self.node.metrics.failed_reloads.inc();
+                tracing::error!(error, "keeping the old configuration");
+            }
+        }
+        self.node.settings.store(Arc::new(Settings {
+            reload_error: outcome.err(),
+            ..Settings::clone(&self.node.settings.load())
+        }));
+    }
+
+    /// Makes `/ready` fail, so that clients are sent elsewhere. Everything else goes on.
+    pub fn drain(&self) {
+        self.node.draining.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn shutdown(mut self) {
+        self.drain();
+        self.sources.abort();
+        self.node.replica.shutdown().await;
+        if let Some(dns) = self.dns {
+            dns.shutdown().await;
+        }
+        self.answering.writers.flush().await;
+        self.listeners.shutdown().await;
+    }
+}

@@ -1,0 +1,43 @@
+//! What the log says about the records.
+
+use crate::api::Node;
+use crate::model::DomainEntry;
+use crate::store::Event;
+
+pub fn log_displaced(event: &Event) {
+    for (object, winner) in event.after().into_iter().flat_map(|s| s.displaced()) {
+        let mut known = event.before().into_iter().flat_map(|s| s.displaced());
+        if !known.any(|pair| pair == (object, winner)) {
+            tracing::warn!(
+                service = %event.service().key(),
+                ignored = object.to_string(),
+                served = winner.to_string(),
+                "two objects claim one service"
+            );
+        }
+    }
+}
+
+/// Says what a restart serves before any source has been heard from.
+pub fn log_stored(node: &Node, expects_source: bool) {
+    let (applied, now) = (node.replica.applied(), std::time::SystemTime::now());
+    for source in applied.records.sources() {
+        let objects = applied.records.count(source);
+        let age = applied.records.synced_at(source);
+        let age_seconds = age.map(|at| crate::model::Timestamp::from(now).since(at).as_secs());
+        match node.report(source) {
+            Some(_) => tracing::info!(%source, objects, age_seconds, "serving stored records"),
+            None if *source == DomainEntry::source() => {
+                tracing::info!(objects, "serving stored custom domains")
+            }
+            None => tracing::warn!(
+                %source, objects, age_seconds,
+                "serving stored records that no flag keeps current; \
+                 DELETE /v1/sources/{source} removes them"
+            ),
+        }
+    }
+    if expects_source && node.reports.is_empty() {
+        tracing::warn!("no source of names; add --zones, --kubeconfig or --in-cluster");
+    }
+}

@@ -1,0 +1,150 @@
+//! Opens what the configuration names: sources and listeners.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit};
+use tokio::net::TcpListener;
+
+use crate::Error;
+use crate::api::Routes;
+use crate::config::{Config, NodeFlags};
+use crate::listen::{self, BindError};
+use crate::model::Platform;
+use crate::replica::{Peering, Tls};
+use crate::source::{self, Api, ApiAccess, Folder, Informer, Source};
+use crate::store::Expected;
+
+const MAX_TCP_CONNECTIONS: usize = 8192;
+
+/// Adds to `sources`, and says which of them names must wait for.
+pub async fn sources(
+    flags: &NodeFlags,
+    config: &Config,
+    sources: &mut Vec<Box<dyn Source>>,
+) -> Result<Expected, Error> {
+    let (mut expected, intake) = (Expected::default(), Arc::new(config.intake.clone()));
+    if let Some(path) = &flags.zones {
+        let folder = Folder::open(path, Arc::clone(&intake)).map_err(Error::of_source)?;
+        expected.zones.push(folder.id());
+        sources.push(Box::new(folder));
+    }
+    let mut last: Option<(&ApiAccess, Arc<Api>)> = None;
+    for (&platform, watch) in &config.watches {
+        let Some(access) = &watch.access else {
+            continue;
+        };
+        let api = match last.filter(|(known, _)| *known == access) {
+            Some((_, api)) => api,
+            None => Api::connect(access.clone())
+                .await
+                .map_err(Error::of_source)?,
+        };
+        let kinds = source::KINDS
+            .into_iter()
+            .chain(config.watches_pods().then_some(&source::POD));
+        for kind in kinds.filter(|kind| kind.platform == platform) {
+            sources.push(Box::new(Informer::new(
+                api.clone(),
+                kind,
+                Arc::clone(&intake),
+                watch.resync,
+            )));
+        }
+        last = Some((access, api));
+    }
+    if config.watches_pods()
+        && config
+            .watches
+            .get(&Platform::Kubernetes)
+            .is_none_or(|watch| watch.access.is_none())
+    {
+        tracing::warn!(
+            "pods are verified only against an API server, and none is watched for them"
+        );
+    }
+    expected.services = sources.iter().map(|source| source.id()).collect();
+    Ok(expected)
+}
+
+/// Clients get half the descriptors and upstreams three eighths, so that neither can starve the
+/// other, the log or the informers.
+pub fn eighth_of_descriptors() -> usize {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+    usize::try_from(limit).unwrap_or(usize::MAX) / 8
+}
+
+pub fn max_connections() -> usize {
+    (4 * eighth_of_descriptors()).min(MAX_TCP_CONNECTIONS)
+}
+
+pub fn http(config: &Config) -> Result<Vec<(TcpListener, Routes)>, Error> {
+    let bind = |(address, routes): (SocketAddr, Routes)| {
+        let setting = match routes {
+            Routes { all: true, .. } => "--http or prometheus",
+            Routes { health: true, .. } => "health",
+            Routes { ready: true, .. } => "ready",
+            _ => "bcscustom's listen",
+        };
+        Ok((bind_tcp(listen::usable(address), setting)?, routes))
+    };
+    config.http.listeners().into_iter().map(bind).collect()
+}
+
+/// Opens the peer listener, if there is to be one.
+pub fn peering(flags: &NodeFlags) -> Result<Option<Peering>, Error> {
+    if flags.learner && flags.join.is_empty() {
+        return Err(Error::setting(
+            "a learner cannot start a group; name a member with --join",
+        ));
+    }
+    let Some(listen) = flags.peer_listen else {
+        let needless = !flags.join.is_empty()
+            || flags.peer_advertise.is_some()
+            || flags.peer_tls_dir.is_some();
+        return if needless {
+            Err(Error::setting("a member of a group needs --peer-listen"))
+        } else {
+            Ok(None)
+        };
+    };
+    let advertised = flags.peer_advertise.unwrap_or(listen);
+    if advertised.ip().is_unspecified() {
+        return Err(Error::setting(
+            "peers cannot call a wildcard address; give one with --peer-advertise",
+        ));
+    }
+    let tls = flags
+        .peer_tls_dir
+        .as_deref()
+        .map(Tls::load)
+        .transpose()
+        .map_err(Error::setting)?;
+    let mut all = [listen, advertised].into_iter().chain(flags.join.clone());
+    if let Some(exposed) = all.find(|address| !address.ip().is_loopback() && tls.is_none()) {
+        let why = "and whoever reaches a peer can rewrite every name";
+        return Err(Error::Setting(format!(
+            "{exposed} is not on loopback, {why}; add --peer-tls-dir"
+        )));
+    }
+    let listener = bind_tcp(listen, "--peer-listen")?;
+    Ok(Some(Peering {
+        address: flags.peer_advertise.unwrap_or(listener.local_addr()?),
+        listener,
+        tls,
+        join: flags.join.clone(),
+        learner: flags.learner,
+        learner_timeout: flags.learner_timeout(),
+    }))
+}
+
+fn bind_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error> {
+    let bound = listen::bind_tcp(address, true).and_then(TcpListener::from_std);
+    bound.map_err(|cause| {
+        Error::listen(BindError {
+            address,
+            flag,
+            cause,
+        })
+    })
+}

@@ -1,0 +1,68 @@
+//! `bcsdns serve`: the runtime, signals and reloads.
+
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Failure;
+use crate::app::App;
+use crate::config::{Flags, Loader};
+
+/// Threads for everything but queries.
+const CONTROL_THREADS: usize = 2;
+/// How long work that is still on a thread, such as a snapshot, may delay the exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub fn run(flags: Flags) -> Result<(), Failure> {
+    let node = flags.node.clone();
+    crate::tuning::limit_heaps(node.workers());
+    // The soft limit is often 1,024 for the sake of select(2). Without a raise we only take fewer
+    // connections.
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+    let registry = prometheus::Registry::new();
+    #[cfg(target_os = "linux")]
+    registry.register(Box::new(
+        prometheus::process_collector::ProcessCollector::for_self(),
+    ))?;
+
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(CONTROL_THREADS)
+        .thread_name("control")
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        // Name servers reload on the first, and CoreDNS on the second.
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut user = signal(SignalKind::user_defined1())?;
+        let mut stop =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+        // This thread does nothing else, so reading files here holds nothing up.
+        let (mut loader, config) = Loader::start(flags)?;
+        let mut app = App::start(&node, config, registry, None).await?;
+        loop {
+            tokio::select! {
+                () = stop() => break,
+                () = loader.changed() => {}
+                _ = hangup.recv() => {}
+                _ = user.recv() => {}
+            }
+            let outcome = loader.reload(|config| app.reconfigure(config));
+            app.note_reload(outcome);
+        }
+        let lameduck = app.config.lameduck;
+        app.drain();
+        tracing::info!(?lameduck, "shutting down");
+        // A second signal ends the wait.
+        let _ = tokio::time::timeout(lameduck, stop()).await;
+        app.shutdown().await;
+        Ok(())
+    });
+    runtime.shutdown_timeout(EXIT_TIMEOUT);
+    result
+}

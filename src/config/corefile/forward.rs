@@ -1,0 +1,144 @@
+//! `forward`, its older form `proxy`, and `loop`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use rustls::pki_types::ServerName;
+
+use super::lexer::Word;
+use super::syntax::Line;
+use super::{Draft, zones};
+use crate::config::Forwarding;
+use crate::config::values::file_text;
+use crate::config::watched::INTERVAL;
+use crate::forward::{Address, Order, Protocol, TlsFiles, parse_addresses};
+use crate::model::Zones;
+use crate::pem;
+
+const OPTIONS: &str = "except force_tcp prefer_udp max_concurrent policy tls tls_servername protocol \
+                       health_check max_fails expire fail_timeout spray";
+
+/// Each word is an address, or a file in resolv.conf form.
+pub fn upstreams(draft: &mut Draft<'_>, words: &[Word]) -> Result<Vec<Address>, String> {
+    let mut all = Vec::new();
+    for word in words {
+        let text = word
+            .text
+            .strip_prefix("localhost:")
+            .map(|port| format!("127.0.0.1:{port}"));
+        let read = |file: &str| {
+            draft.files.watched.add_file(Path::new(file), INTERVAL);
+            file_text(Path::new(file)).map_err(|cause| cause.to_string())
+        };
+        let addresses = parse_addresses(text.as_ref().unwrap_or(&word.text), read);
+        all.extend(addresses.map_err(|cause| word.says(cause))?);
+    }
+    Ok(all)
+}
+
+fn tls_files(option: &Line) -> Result<TlsFiles, String> {
+    let certificates = |word: &Word| {
+        word.read(|path| pem::certificates(path.as_ref()).map(|_| PathBuf::from(path)))
+    };
+    let key = |word: &Word| word.read(|path| pem::key(path.as_ref()).map(|_| PathBuf::from(path)));
+    let (identity, authorities) = match option.args("[CERT] [KEY] [CA]")? {
+        [chain, secret, rest @ ..] => (Some((certificates(chain)?, key(secret)?)), rest),
+        rest => (None, rest),
+    };
+    let authorities = authorities.first().map(certificates).transpose()?;
+    Ok(TlsFiles {
+        authorities,
+        identity,
+    })
+}
+
+pub fn forward(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
+    let (from, to) = line.args("FROM TO...")?.split_at(1);
+    let mut each = Forwarding::new(crate::model::Name::root(), upstreams(draft, to)?);
+    let (route, mut force_tcp, mut server_name) = (&mut each.route, false, None);
+    route.order = Order::Random;
+    for option in line.options()? {
+        match option.key() {
+            "except" => each
+                .except
+                .0
+                .extend(zones::zones(option.args("NAME...")?, &Zones::default())?.0),
+            "force_tcp" => force_tcp = option.flag()?,
+            // UDP always comes first here, whatever the client used.
+            "prefer_udp" => _ = option.flag()?,
+            "max_concurrent" => {
+                route.max_concurrent = option.arg("MAX")?.parse::<NonZeroUsize>()?.get()
+            }
+            "tls" => route.tls = tls_files(option)?,
+            "tls_servername" => {
+                server_name = Some(
+                    option
+                        .arg("NAME")?
+                        .read(|name| ServerName::try_from(name.to_owned()))?,
+                )
+            }
+            "policy" => {
+                let policy = option.arg("POLICY")?;
+                route.order = match policy.text.as_str() {
+                    "random" => Order::Random,
+                    "round_robin" => Order::RoundRobin,
+                    "sequential" | "first" => Order::Sequential,
+                    _ => {
+                        return Err(
+                            policy.unknown("policy", &["random", "round_robin", "sequential"])
+                        );
+                    }
+                };
+            }
+            "protocol" => match option.args("dns [force_tcp]")? {
+                [dns] if dns.text == "dns" => {}
+                [dns, tcp] if dns.text == "dns" && tcp.text == "force_tcp" => force_tcp = true,
+                _ => return Err(option.name.says(
+                    "expected: protocol dns [force_tcp]; for TLS, write tls:// before the address",
+                )),
+            },
+            "health_check" | "max_fails" | "expire" | "fail_timeout" | "spray" => {
+                draft.warn(
+                    &option.name,
+                    "it has no effect: health checks and connections have fixed times",
+                );
+            }
+            _ => return Err(option.unknown_option(line, OPTIONS)),
+        }
+    }
+    for Address { protocol, .. } in &mut route.upstreams {
+        match (&*protocol, &server_name) {
+            (Protocol::Udp, _) if force_tcp => *protocol = Protocol::Tcp,
+            (Protocol::Tls(_), Some(name)) => *protocol = Protocol::Tls(name.clone()),
+            _ => {}
+        }
+    }
+    let is_tls = |each: &Address| matches!(each.protocol, Protocol::Tls(_));
+    if (server_name.is_some() || route.tls != TlsFiles::default())
+        && !route.upstreams.iter().any(is_tls)
+    {
+        draft.warn(
+            &line.name,
+            "its TLS options have no effect, as no upstream begins with tls://",
+        );
+    }
+    for domain in zones::zones(from, &Zones::all())?.0 {
+        let earlier = |known: &Forwarding| {
+            domain.as_ref().is_in(&known.route.domain) && known.except.0.is_empty()
+        };
+        if draft.block.forwards.iter().any(earlier) {
+            draft.warn(
+                &from[0],
+                "an earlier line takes all these names; put this one first",
+            );
+        }
+        each.route.domain = domain;
+        draft.block.forwards.push(each.clone());
+    }
+    Ok(())
+}
+
+/// Every upstream is checked, with or without the directive.
+pub fn check_for_loops(_: &mut Draft<'_>, line: &Line) -> Result<(), String> {
+    line.flag().and(line.no_options())
+}

@@ -1,0 +1,137 @@
+//! Splits a Corefile into words, each of which knows where it stands.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::source::quoted;
+
+#[derive(Debug, Clone)]
+pub struct Word {
+    pub text: String,
+    is_quoted: bool,
+    pub starts_line: bool,
+    file: Arc<str>,
+    line: usize,
+}
+
+impl Word {
+    /// Whether it is this sign, and not text that looks like it.
+    pub fn is(&self, sign: &str) -> bool {
+        !self.is_quoted && self.text == sign
+    }
+
+    pub fn place(&self) -> String {
+        format!("{}:{}", self.file, self.line)
+    }
+
+    /// An error or a warning that names the file, the line and this word.
+    pub fn says(&self, what: impl Display) -> String {
+        format!("{}: {}: {what}", self.place(), quoted(&self.text))
+    }
+
+    pub fn read<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<T, String> {
+        parse(&self.text).map_err(|cause| self.says(cause))
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self) -> Result<T, String> {
+        self.read(str::parse)
+    }
+
+    /// An error that offers the nearest of `known`, or all if none is near.
+    pub fn unknown(&self, what: &str, known: &[&str]) -> String {
+        let text = self.text.to_ascii_lowercase();
+        let distance = |each: &&&str| strsim::damerau_levenshtein(&text, each);
+        let nearest = (text.len() <= 64)
+            .then(|| known.iter().min_by_key(distance))
+            .flatten();
+        self.says(
+            match nearest.filter(|each| distance(each) <= each.len().div_ceil(3)) {
+                Some(nearest) => format!("unknown {what}; did you mean {nearest:?}?"),
+                None if known.is_empty() => format!("unknown {what}; there are none here"),
+                None => format!("unknown {what}; expected one of: {}", known.join(", ")),
+            },
+        )
+    }
+}
+
+/// As in CoreDNS, `#` starts a comment wherever it is not quoted, a quotation may span lines, and
+/// a variable's value is never split.
+pub fn words(
+    file: &str,
+    text: &str,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Vec<Word>, String> {
+    let (file, text) = (
+        Arc::from(file),
+        text.replace("\r\n", "\n").replace('\r', "\n"),
+    );
+    let (mut words, mut rest) = (Vec::new(), text.chars().peekable());
+    let (mut line, mut starts_line) = (1, true);
+    while let Some(first) = rest.next() {
+        let mut word = Word {
+            text: String::new(),
+            is_quoted: first == '"',
+            starts_line,
+            file: Arc::clone(&file),
+            line,
+        };
+        match first {
+            '\n' => (line, starts_line) = (line + 1, true),
+            '#' => while rest.next_if(|&next| next != '\n').is_some() {},
+            // Files that were joined have a byte order mark in the middle.
+            _ if first.is_whitespace() || first == '\u{feff}' => {}
+            '"' => loop {
+                match rest.next() {
+                    None => return Err(word.says("the quotation is never closed")),
+                    Some('"') => break,
+                    Some('\\') if rest.next_if_eq(&'"').is_some() => word.text.push('"'),
+                    Some(next) => {
+                        line += usize::from(next == '\n');
+                        word.text.push(next);
+                    }
+                }
+            },
+            _ => {
+                let more = std::iter::from_fn(|| {
+                    rest.next_if(|&next| !next.is_whitespace() && next != '#')
+                });
+                word.text.extend([first].into_iter().chain(more));
+            }
+        }
+        if word.is_quoted || !word.text.is_empty() {
+            let expanded = expand(&word, &variable)?;
+            // A value is text, even if it is a brace.
+            word.is_quoted |= expanded != word.text;
+            words.push(Word {
+                text: expanded,
+                ..word
+            });
+            starts_line = false;
+        }
+    }
+    Ok(words)
+}
+
+/// Replaces each `{$NAME}`.
+fn expand(word: &Word, variable: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut done, mut rest) = (String::new(), word.text.as_str());
+    while let Some((before, after)) = rest.split_once("{$") {
+        let (name, after) = after
+            .split_once('}')
+            .ok_or_else(|| word.says("the variable has no closing brace"))?;
+        let unset = || {
+            word.says(format_args!(
+                "the environment variable {} is not set",
+                quoted(name)
+            ))
+        };
+        done += before;
+        done += &variable(name).ok_or_else(unset)?;
+        rest = after;
+    }
+    Ok(done + rest)
+}

@@ -1,0 +1,250 @@
+//! A Corefile as a tree of lines, with its imports and snippets filled in.
+
+use std::collections::BTreeMap;
+use std::iter::Peekable;
+use std::path::Path;
+
+use super::lexer::{self, Word};
+use crate::config::values::file_text;
+use crate::config::watched::{Target, Watched};
+
+const MAX_DEPTH: usize = 16;
+/// After imports, which can multiply them.
+const MAX_LINES: usize = 200_000;
+
+/// A server block, a directive or an option.
+#[derive(Debug, Clone)]
+pub struct Line {
+    pub name: Word,
+    pub args: Vec<Word>,
+    /// What is between its braces, if it has any.
+    pub block: Option<Vec<Line>>,
+}
+
+pub struct Corefile {
+    pub servers: Vec<Line>,
+    pub warnings: Vec<String>,
+}
+
+impl Line {
+    pub fn key(&self) -> &str {
+        &self.name.text
+    }
+
+    pub fn words(&self) -> impl Iterator<Item = &Word> {
+        std::iter::once(&self.name).chain(&self.args)
+    }
+
+    pub fn lines(&self) -> &[Line] {
+        self.block.as_deref().unwrap_or_default()
+    }
+
+    /// Its arguments, if there are as many as `usage` allows: `A [B]` is one or two, `A...` any but none.
+    pub fn args(&self, usage: &str) -> Result<&[Word], String> {
+        let least = usage
+            .split_whitespace()
+            .take_while(|each| !each.starts_with('['))
+            .count();
+        let most = if usage.contains("...") {
+            usize::MAX
+        } else {
+            usage.split_whitespace().count()
+        };
+        let usage = format!("{} {usage}", self.key());
+        match self.args.get(most) {
+            Some(extra) => Err(extra.says(format_args!(
+                "one word too many; expected: {}",
+                usage.trim()
+            ))),
+            None if self.args.len() < least => Err(self
+                .name
+                .says(format_args!("a value is missing; expected: {usage}"))),
+            None => Ok(&self.args),
+        }
+    }
+
+    /// Its only argument.
+    pub fn arg(&self, usage: &str) -> Result<&Word, String> {
+        Ok(self.args(usage)?.first().unwrap_or(&self.name))
+    }
+
+    /// For an option that is on by being there.
+    pub fn flag(&self) -> Result<bool, String> {
+        self.args("").map(|_| true)
+    }
+
+    /// The lines of its block, none of which may have one of its own.
+    pub fn options(&self) -> Result<&[Line], String> {
+        match self.lines().iter().find(|option| option.block.is_some()) {
+            Some(nested) => Err(nested
+                .name
+                .says("an option has no block; is a closing brace missing above?")),
+            None => Ok(self.lines()),
+        }
+    }
+
+    pub fn no_options(&self) -> Result<(), String> {
+        self.lines()
+            .first()
+            .map_or(Ok(()), |option| Err(option.unknown_option(self, "")))
+    }
+
+    /// `known` are the options of `directive`, with spaces between them.
+    pub fn unknown_option(&self, directive: &Self, known: &str) -> String {
+        let known: Vec<_> = known.split_whitespace().collect();
+        self.name
+            .unknown(&format!("option of {}", directive.key()), &known)
+    }
+}
+
+/// The lines up to the brace that closes `opener`, or without one, up to the end.
+fn parse(
+    words: &mut Peekable<impl Iterator<Item = Word>>,
+    opener: Option<&Word>,
+    depth: usize,
+) -> Result<Vec<Line>, String> {
+    let mut lines: Vec<Line> = Vec::new();
+    while let Some(word) = words.next() {
+        if word.is("}") {
+            return opener
+                .map(|_| lines)
+                .ok_or_else(|| word.says("there is no block to close"));
+        }
+        if word.is("{") {
+            let owner = lines
+                .last_mut()
+                .filter(|line| line.block.is_none() && depth < MAX_DEPTH);
+            let owner = owner.ok_or_else(|| word.says("no block can begin here"))?;
+            owner.block = Some(parse(words, Some(&owner.name), depth + 1)?);
+            continue;
+        }
+        let mut line = Line {
+            name: word,
+            args: Vec::new(),
+            block: None,
+        };
+        loop {
+            let last = line.args.last().unwrap_or(&line.name);
+            if last.text.ends_with('{') && last.is(&last.text) {
+                return Err(last.says("put a space before the brace"));
+            }
+            // A list of zones goes on after a comma.
+            let goes_on = depth == 0 && last.text.ends_with(',');
+            match words
+                .next_if(|next| (goes_on || !next.starts_line) && !next.is("{") && !next.is("}"))
+            {
+                Some(next) => line.args.push(next),
+                None => break,
+            }
+        }
+        lines.push(line);
+    }
+    opener.map_or(Ok(lines), |opener| {
+        Err(opener.says("its block is never closed"))
+    })
+}
+
+struct Importer<'a> {
+    watched: &'a mut Watched,
+    snippets: BTreeMap<String, Vec<Line>>,
+    warnings: Vec<String>,
+    count: usize,
+}
+
+fn read(path: &Path) -> Result<Vec<Line>, String> {
+    let text = file_text(path).map_err(|cause| format!("cannot read {path:?}: {cause}"))?;
+    let words = lexer::words(&path.to_string_lossy(), &text, |name| {
+        std::env::var(name).ok()
+    })?;
+    parse(&mut words.into_iter().peekable(), None, 0)
+}
+
+impl Importer<'_> {
+    /// `file` is where the lines are from.
+    fn fill(&mut self, lines: Vec<Line>, file: &Path, depth: usize) -> Result<Vec<Line>, String> {
+        let mut filled = Vec::new();
+        for mut line in lines {
+            self.count += 1;
+            if self.count > MAX_LINES || depth > MAX_DEPTH {
+                return Err(line
+                    .name
+                    .says("the Corefile is too long or too deep; does a file import itself?"));
+            }
+            let snippet = line
+                .key()
+                .strip_prefix('(')
+                .and_then(|rest| rest.strip_suffix(')'));
+            if let Some(name) = snippet {
+                if self
+                    .snippets
+                    .insert(name.into(), line.lines().into())
+                    .is_some()
+                {
+                    return Err(line.name.says("there is already a snippet of this name"));
+                }
+            } else if line.name.is("import") {
+                line.no_options()?;
+                filled.extend(self.import(line.arg("PATTERN")?, file, depth + 1)?);
+            } else {
+                line.block = line
+                    .block
+                    .map(|block| self.fill(block, file, depth + 1))
+                    .transpose()?;
+                filled.push(line);
+            }
+        }
+        Ok(filled)
+    }
+
+    fn import(&mut self, pattern: &Word, file: &Path, depth: usize) -> Result<Vec<Line>, String> {
+        if let Some(snippet) = self.snippets.get(&pattern.text) {
+            return self.fill(snippet.clone(), file, depth);
+        }
+        let folder = file.parent().unwrap_or(file);
+        let target = if pattern.text.contains(['*', '?', '[']) {
+            pattern.read(glob::Pattern::new)?;
+            let folder = glob::Pattern::escape(&folder.to_string_lossy());
+            Target::Glob(
+                Path::new(&folder)
+                    .join(&pattern.text)
+                    .to_string_lossy()
+                    .into(),
+            )
+        } else {
+            Target::File(folder.join(&pattern.text))
+        };
+        let (found, mut lines) = (self.watched.add(target, None), Vec::new());
+        self.warnings
+            .extend(found.is_empty().then(|| pattern.says("no file matches")));
+        for (path, exists) in found {
+            exists.ok_or_else(|| {
+                pattern.says(format_args!(
+                    "there is no such snippet, and no file {path:?}"
+                ))
+            })?;
+            lines.extend(self.fill(read(&path)?, &path, depth)?);
+        }
+        Ok(lines)
+    }
+}
+
+impl Corefile {
+    pub fn read(path: &Path, watched: &mut Watched) -> Result<Self, String> {
+        watched.add(Target::File(path.into()), None);
+        let mut importer = Importer {
+            watched,
+            snippets: BTreeMap::new(),
+            warnings: Vec::new(),
+            count: 0,
+        };
+        let mut servers = importer.fill(read(path)?, path, 0)?;
+        match servers.first() {
+            None => return Err(format!("{}: it has no server block", path.display())),
+            // A lone server block needs no braces.
+            Some(first) if first.block.is_none() => servers[0].block = Some(servers.split_off(1)),
+            Some(_) => {}
+        }
+        let warnings = importer.warnings;
+        Ok(Self { servers, warnings })
+    }
+}

@@ -1,0 +1,117 @@
+//! Zones as a Corefile writes them: in a server block's heading, and as arguments.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::lexer::Word;
+use crate::model::{Name, Zones};
+
+/// A zone and its port, from a server block's heading.
+pub struct Key<'a> {
+    pub word: &'a Word,
+    pub zone: Name,
+    pub port: Option<u16>,
+}
+
+/// A network stands for its reverse zones: several, unless it ends on a label.
+fn reverse(network: IpNet) -> Result<Vec<Name>, String> {
+    let label_bits = if network.addr().is_ipv4() { 8 } else { 4 };
+    let labels = network.prefix_len().div_ceil(label_bits);
+    let subnets = network
+        .trunc()
+        .subnets(labels * label_bits)
+        .map_err(|cause| cause.to_string())?;
+    let zone = |subnet: IpNet| {
+        let (parts, suffix): (Vec<_>, _) = match subnet.addr() {
+            IpAddr::V4(address) => (
+                address.octets().map(|each| format!("{each}.")).into(),
+                "in-addr.arpa",
+            ),
+            IpAddr::V6(address) => {
+                let digits = format!("{:032x}", address.to_bits());
+                (
+                    digits.chars().map(|each| format!("{each}.")).collect(),
+                    "ip6.arpa",
+                )
+            }
+        };
+        let front: String = parts.into_iter().take(labels.into()).rev().collect();
+        (front + suffix)
+            .parse::<Name>()
+            .map_err(|cause| cause.to_string())
+    };
+    subnets.map(zone).collect()
+}
+
+fn expand(text: &str) -> Result<Vec<Name>, String> {
+    match (text, text.parse()) {
+        ("" | ".", _) => Ok(vec![Name::root()]),
+        (_, Ok(network)) => reverse(network),
+        _ => Ok(vec![
+            text.parse::<Name>().map_err(|cause| cause.to_string())?,
+        ]),
+    }
+}
+
+pub fn name(word: &Word) -> Result<Name, String> {
+    if word.text == "." {
+        Ok(Name::root())
+    } else {
+        word.parse()
+    }
+}
+
+/// Without any word, it is `default`.
+pub fn zones(words: &[Word], default: &Zones) -> Result<Zones, String> {
+    let mut zones = Vec::new();
+    for word in words {
+        zones.extend(
+            split(&word.text)
+                .and_then(|(zone, _)| expand(zone))
+                .map_err(|cause| word.says(cause))?,
+        );
+    }
+    Ok(if words.is_empty() {
+        default.clone()
+    } else {
+        Zones(zones)
+    })
+}
+
+/// Reads `[dns://]ZONE[:PORT]`.
+fn split(text: &str) -> Result<(&str, Option<u16>), String> {
+    let text = match text.split_once("://") {
+        None => text,
+        Some(("dns", rest)) => rest,
+        Some(_) => {
+            return Err("only dns:// is served; put a proxy in front for other protocols".into());
+        }
+    };
+    // The colons of an IPv6 network come before its slash.
+    match text
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains('/'))
+    {
+        None => Ok((text, None)),
+        Some((zone, port)) => Ok((
+            zone,
+            Some(
+                port.parse()
+                    .map_err(|_| "expected a port from 0 to 65535")?,
+            ),
+        )),
+    }
+}
+
+pub fn keys<'a>(words: impl Iterator<Item = &'a Word>) -> Result<Vec<Key<'a>>, String> {
+    let mut keys = Vec::new();
+    for word in words {
+        for text in word.text.split(',').filter(|text| !text.is_empty()) {
+            let (zone, port) = split(text).map_err(|cause| word.says(cause))?;
+            let zones = expand(zone).map_err(|cause| word.says(cause))?;
+            keys.extend(zones.into_iter().map(|zone| Key { word, zone, port }));
+        }
+    }
+    Ok(keys)
+}

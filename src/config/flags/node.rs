@@ -1,0 +1,100 @@
+//! The flags that no Corefile has a directive for, and that hold for as long as the process runs.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+
+use crate::config::values::{address, at_least};
+
+const MAX_WORKERS: u64 = 1024;
+const MIN_LEARNER_TIMEOUT: Duration = Duration::from_secs(2);
+const LEARNER_TIMEOUT: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "This node and its group")]
+pub struct NodeFlags {
+    /// Where the raft log and snapshots are kept
+    #[arg(
+        long,
+        env = "BCSDNS_DATA_DIR",
+        value_name = "DIR",
+        default_value = "data"
+    )]
+    pub data_dir: PathBuf,
+
+    /// A watched folder of *.zone master files and *.yaml, *.yml and *.json manifests
+    #[arg(long, env = "BCSDNS_ZONES", value_name = "DIR")]
+    pub zones: Option<PathBuf>,
+
+    /// UDP threads for each address [default: the CPUs allowed]
+    #[arg(long, env = "BCSDNS_WORKERS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=MAX_WORKERS))]
+    pub workers: Option<u64>,
+
+    /// This node's name in logs and status [default: the host name]
+    #[arg(long, env = "BCSDNS_NODE_ID", value_name = "NAME")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub node_id: Option<String>,
+
+    /// A file with a token that /v1 and the custom domains then need; without it they are for loopback
+    #[arg(long, env = "BCSDNS_API_TOKEN_FILE", value_name = "FILE")]
+    pub api_token_file: Option<PathBuf>,
+
+    /// Let anyone who can reach it use the custom-domain API, as bcs-dns does
+    #[arg(long, env = "BCSDNS_OPEN_CUSTOM_API", value_parser = BoolishValueParser::new())]
+    pub open_custom_api: bool,
+
+    /// The address for the group's other nodes
+    #[arg(long, env = "BCSDNS_PEER_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub peer_listen: Option<SocketAddr>,
+
+    /// Where the other nodes reach that address [default: the same]
+    #[arg(long, env = "BCSDNS_PEER_ADVERTISE", value_name = "ADDR", value_parser = address)]
+    #[arg(requires = "peer_listen")]
+    pub peer_advertise: Option<SocketAddr>,
+
+    /// A folder with ca.crt, tls.crt and tls.key; needed unless all peers are on loopback
+    #[arg(
+        long,
+        env = "BCSDNS_PEER_TLS_DIR",
+        value_name = "DIR",
+        requires = "peer_listen"
+    )]
+    pub peer_tls_dir: Option<PathBuf>,
+
+    /// Any member's peer address; without one, an empty data directory starts a new group
+    #[arg(long, env = "BCSDNS_JOIN", value_name = "ADDR", value_delimiter = ',')]
+    #[arg(value_parser = address, requires = "peer_listen")]
+    pub join: Vec<SocketAddr>,
+
+    /// Follow the group without a vote
+    #[arg(long, env = "BCSDNS_LEARNER", value_parser = BoolishValueParser::new())]
+    pub learner: bool,
+
+    /// While this node leads, remove a learner that has been silent for this long [default: 1h]
+    #[arg(long, env = "BCSDNS_LEARNER_TIMEOUT", value_name = "DURATION")]
+    #[arg(value_parser = |text: &str| at_least(MIN_LEARNER_TIMEOUT, text))]
+    pub learner_timeout: Option<Duration>,
+}
+
+impl NodeFlags {
+    pub fn learner_timeout(&self) -> Duration {
+        self.learner_timeout.unwrap_or(LEARNER_TIMEOUT)
+    }
+
+    /// The default honours CPU affinity and a container's CPU limit.
+    pub fn workers(&self) -> NonZeroUsize {
+        let given = self.workers.and_then(|n| NonZeroUsize::new(n as usize));
+        let allowed = || std::thread::available_parallelism().ok();
+        given.or_else(allowed).unwrap_or(NonZeroUsize::MIN)
+    }
+
+    pub fn node_name(&self) -> String {
+        let host = || nix::unistd::gethostname().ok()?.into_string().ok();
+        let name = self.node_id.clone().or_else(host);
+        name.unwrap_or_else(|| "bcsdns".into())
+    }
+}

@@ -1,0 +1,44 @@
+//! Which routes are served at which addresses.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use crate::api::{DomainsTls, Routes};
+
+#[derive(Clone)]
+pub struct HttpConfig {
+    /// Every route: metrics, health and the API.
+    pub all: Vec<SocketAddr>,
+    pub health: Vec<SocketAddr>,
+    pub ready: Vec<SocketAddr>,
+    pub domains: Option<SocketAddr>,
+    pub domains_tls: Option<DomainsTls>,
+}
+
+impl Default for HttpConfig {
+    fn default() -> Self {
+        Self {
+            all: vec![([127, 0, 0, 1], 9153).into()],
+            health: Vec::new(),
+            ready: Vec::new(),
+            domains: None,
+            domains_tls: None,
+        }
+    }
+}
+
+impl HttpConfig {
+    pub fn listeners(&self) -> BTreeMap<SocketAddr, Routes> {
+        let mut listeners = BTreeMap::<_, Routes>::new();
+        let mut add = |addresses: &[SocketAddr], turn_on: fn(&mut Routes)| {
+            addresses
+                .iter()
+                .for_each(|each| turn_on(listeners.entry(*each).or_default()));
+        };
+        add(&self.all, |routes| routes.all = true);
+        add(&self.health, |routes| routes.health = true);
+        add(&self.ready, |routes| routes.ready = true);
+        add(self.domains.as_slice(), |routes| routes.domains = true);
+        listeners
+    }
+}

@@ -1,0 +1,221 @@
+//! A service as callers see it and give it, and its conversion to and from the model.
+
+use std::net::IpAddr;
+
+use crate::model::{self, Claim, EndpointSet, Object, Platform, ServiceSpec, Standing};
+use crate::source::quoted;
+use crate::store;
+
+/// Whose rules a service follows. One name can have a service of each kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Kind {
+    /// It has short names and wildcards, and comes first under the BCS zone.
+    Bcs,
+    /// It comes first under the cluster domain.
+    Kubernetes,
+}
+
+/// All that is served under `<name>.<namespace>.svc`. Make one with [`Self::new`] and set its fields.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Service {
+    /// Whose rules it follows.
+    pub kind: Kind,
+    /// One DNS label.
+    pub namespace: String,
+    /// One DNS label.
+    pub name: String,
+    /// Its cluster IPs. With none, and no aliases, its name has its endpoints' addresses.
+    pub addresses: Vec<IpAddr>,
+    /// Domain names whose addresses are served as its own.
+    pub aliases: Vec<String>,
+    /// Makes its name a CNAME for this one.
+    pub external_name: Option<String>,
+    /// The ports at its cluster IPs.
+    pub ports: Vec<Port>,
+    /// The instances that are ready.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// One address of an instance of a service.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The address.
+    pub address: IpAddr,
+    /// Its label below the service's name. Without one, that is its address with dashes.
+    pub hostname: Option<String>,
+    /// The ports at this address.
+    pub ports: Vec<Port>,
+}
+
+/// What an SRV record at `_<name>._<protocol>` gives.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// One DNS label, without the underscore.
+    pub name: Option<String>,
+    /// The same, such as `tcp`.
+    pub protocol: String,
+    /// Not 0.
+    pub number: u16,
+}
+
+impl Kind {
+    pub(super) fn platform(self) -> Platform {
+        match self {
+            Self::Bcs => Platform::Bcs,
+            Self::Kubernetes => Platform::Kubernetes,
+        }
+    }
+}
+
+impl Endpoint {
+    /// One without a hostname or ports.
+    pub fn new(address: impl Into<IpAddr>) -> Self {
+        Self {
+            address: address.into(),
+            hostname: None,
+            ports: Vec::new(),
+        }
+    }
+}
+
+fn parse<T: std::str::FromStr<Err = model::NameError>>(
+    field: &str,
+    text: &str,
+) -> Result<T, String> {
+    text.parse()
+        .map_err(|cause| format!("{field}: {}: {cause}", quoted(text)))
+}
+
+impl Port {
+    /// One with a name.
+    pub fn new(name: impl Into<String>, protocol: impl Into<String>, number: u16) -> Self {
+        Self {
+            name: Some(name.into()),
+            protocol: protocol.into(),
+            number,
+        }
+    }
+
+    fn of(port: &model::Port) -> Self {
+        Self {
+            name: port.name.as_ref().map(ToString::to_string),
+            protocol: port.protocol.to_string(),
+            number: port.number.get(),
+        }
+    }
+
+    fn to_model(&self) -> Result<model::Port, String> {
+        Ok(model::Port {
+            name: self
+                .name
+                .as_ref()
+                .map(|name| parse("a port's name", name))
+                .transpose()?,
+            protocol: parse("a port's protocol", &self.protocol)?,
+            number: self
+                .number
+                .try_into()
+                .map_err(|_| "a port's number cannot be 0")?,
+        })
+    }
+}
+
+impl Service {
+    /// One of the kind [`Kind::Bcs`], with nothing to point at yet.
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self {
+            kind: Kind::Bcs,
+            namespace: namespace.into(),
+            name: name.into(),
+            addresses: Vec::new(),
+            aliases: Vec::new(),
+            external_name: None,
+            ports: Vec::new(),
+            endpoints: Vec::new(),
+        }
+    }
+
+    /// Nothing for slices whose Service does not exist.
+    pub(super) fn of(stored: &store::Service) -> Option<Self> {
+        let key = stored.key();
+        let mut service = Self::new(key.namespace().as_str(), key.name().as_str());
+        service.kind = if stored.is_kubernetes() {
+            Kind::Kubernetes
+        } else {
+            Kind::Bcs
+        };
+        if let Some(spec) = stored.spec() {
+            service.addresses = spec.addresses.to_vec();
+            service.aliases = spec.aliases.iter().map(ToString::to_string).collect();
+            service.external_name = spec.external_name.as_ref().map(ToString::to_string);
+            service.ports = spec.ports.iter().map(Port::of).collect();
+        }
+        for set in stored.endpoint_sets() {
+            service
+                .endpoints
+                .extend(set.endpoints.iter().map(|each| Endpoint {
+                    address: each.address,
+                    hostname: each.hostname.as_ref().map(ToString::to_string),
+                    ports: each.ports.iter().chain(&set.ports).map(Port::of).collect(),
+                }));
+        }
+        stored.is_defined().then_some(service)
+    }
+
+    /// Its spec and its endpoints.
+    pub(super) fn to_objects(&self) -> Result<[Object; 2], String> {
+        let claim = Claim {
+            platform: self.kind.platform(),
+            namespace: parse("namespace", &self.namespace)?,
+            name: parse("name", &self.name)?,
+            standing: Standing::Own,
+        };
+        let ports = |ports: &[Port]| ports.iter().map(Port::to_model).collect::<Result<_, _>>();
+        let endpoint = |each: &Endpoint| {
+            let hostname = each
+                .hostname
+                .as_ref()
+                .map(|name| parse("hostname", name))
+                .transpose()?;
+            Ok::<_, String>(model::Endpoint {
+                address: each.address,
+                hostname,
+                reverse: true,
+                ports: ports(&each.ports)?,
+            })
+        };
+        let objects = [
+            Object::Service(ServiceSpec {
+                claim: claim.clone(),
+                addresses: self.addresses.as_slice().into(),
+                aliases: self
+                    .aliases
+                    .iter()
+                    .map(|name| parse("aliases", name))
+                    .collect::<Result<_, _>>()?,
+                external_name: self
+                    .external_name
+                    .as_ref()
+                    .map(|name| parse("external_name", name))
+                    .transpose()?,
+                ports: ports(&self.ports)?,
+            }),
+            Object::Endpoints(EndpointSet {
+                claim,
+                endpoints: self
+                    .endpoints
+                    .iter()
+                    .map(endpoint)
+                    .collect::<Result<_, _>>()?,
+                ports: [].into(),
+            }),
+        ];
+        let fits = model::encode(&objects).len() <= Object::MAX_BYTES;
+        fits.then_some(objects)
+            .ok_or_else(|| format!("it takes over {} MiB", Object::MAX_BYTES >> 20))
+    }
+}

@@ -1,0 +1,220 @@
+//! Sources of the caller's own.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use tokio::time::sleep;
+
+use super::Service;
+use crate::BoxError;
+use crate::model::{ObjectId, SourceId};
+use crate::source::{self, Backoff, Publisher, SinkError, Wanted};
+
+/// How often a source that runs is taken to be current.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// Somewhere that services come from. Add one with [`Builder::source`](crate::Builder::source).
+///
+/// What it gives is stored and replicated like an API server's objects, and served after a restart
+/// before it has run again.
+pub trait Source: Send + Sync + 'static {
+    /// Gives `feed` every service with [`Feed::replace`], and then each change.
+    ///
+    /// It runs only on the leader of a group, and is dropped when that stops leading. After an error
+    /// or a panic it is run again, with growing pauses, and its last services are served meanwhile.
+    /// Returning `Ok` says that there will be no more changes.
+    fn run(&self, feed: &mut Feed<'_>) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+/// Takes a [`Source`]'s services. Each call returns once queries see the change.
+///
+/// A service with a bad field harms no other: it keeps its last good version, and is reported in the
+/// log, the status and the metrics.
+pub struct Feed<'a> {
+    publisher: &'a Publisher<'a>,
+    has_listed: &'a AtomicBool,
+    /// Why nothing more can be written in this term.
+    failure: Option<SinkError>,
+}
+
+/// Why a change was not taken. Return it from [`Source::run`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FeedError {
+    /// Single changes cannot show what is absent, so no name could be denied.
+    #[error("the source gave a change before it gave every service with Feed::replace")]
+    NotListed,
+    /// The source is run again where there is a leader.
+    #[error("this node can no longer write the records")]
+    Stopped,
+}
+
+/// Those of its spec and its endpoints.
+fn ids(service: &Service) -> [ObjectId; 2] {
+    let Service {
+        kind,
+        namespace,
+        name,
+        ..
+    } = service;
+    let key = format!("{kind:?}/{namespace}/{name}").to_ascii_lowercase();
+    [
+        ObjectId::new(&key),
+        ObjectId::new(format!("{key} endpoints")),
+    ]
+}
+
+impl Feed<'_> {
+    /// Makes these the source's services, and deletes its others. Only the difference is written.
+    pub async fn replace(
+        &mut self,
+        services: impl IntoIterator<Item = Service>,
+    ) -> Result<(), FeedError> {
+        let (mut wanted, mut given) = (Wanted::new(), BTreeSet::new());
+        for service in services {
+            given.extend(ids(&service));
+            wanted.extend(self.convert(&service));
+        }
+        wanted.extend(self.publisher.all_but(|id| given.contains(id)));
+        self.publisher
+            .report
+            .retain_problems(|id| given.contains(id));
+        self.publish(wanted).await?;
+        self.has_listed.store(true, Ordering::Relaxed);
+        self.publisher.report.recovered();
+        Ok(())
+    }
+
+    /// Adds or updates one service.
+    pub async fn put(&mut self, service: &Service) -> Result<(), FeedError> {
+        self.change(self.convert(service)).await
+    }
+
+    /// Deletes the service that has this one's kind, namespace and name, if there is one.
+    pub async fn delete(&mut self, service: &Service) -> Result<(), FeedError> {
+        let ids = ids(service);
+        self.publisher.report.set_problem(&ids[0], None);
+        self.change(ids.map(|id| (id, None)).into()).await
+    }
+
+    fn convert(&self, service: &Service) -> Wanted {
+        let (ids, objects) = (ids(service), service.to_objects());
+        self.publisher
+            .report
+            .set_problem(&ids[0], objects.as_ref().err().map(String::as_str));
+        ids.into_iter()
+            .zip(objects.into_iter().flatten().map(Arc::new).map(Some))
+            .collect()
+    }
+
+    async fn change(&mut self, wanted: Wanted) -> Result<(), FeedError> {
+        match self.has_listed.load(Ordering::Relaxed) {
+            true => self.publish(wanted).await,
+            false => Err(FeedError::NotListed),
+        }
+    }
+
+    async fn publish(&mut self, wanted: Wanted) -> Result<(), FeedError> {
+        if self.failure.is_none() {
+            self.failure = self
+                .publisher
+                .publish(wanted, SystemTime::now().into(), None)
+                .await
+                .err();
+        }
+        self.failure
+            .as_ref()
+            .map_or(Ok(()), |_| Err(FeedError::Stopped))
+    }
+}
+
+impl std::fmt::Debug for Feed<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Feed").finish_non_exhaustive()
+    }
+}
+
+pub struct Adapter<S> {
+    pub id: SourceId,
+    pub source: S,
+}
+
+impl<S: Source> Adapter<S> {
+    /// Returns why the source failed. One that ends well goes on counting as current.
+    async fn attempt(
+        &self,
+        publisher: &Publisher<'_>,
+        has_listed: &AtomicBool,
+    ) -> Result<BoxError, SinkError> {
+        let mut feed = Feed {
+            publisher,
+            has_listed,
+            failure: None,
+        };
+        let outcome = AssertUnwindSafe(async { self.source.run(&mut feed).await })
+            .catch_unwind()
+            .await;
+        match (feed.failure, outcome) {
+            (Some(failure), _) => Err(failure),
+            (_, Ok(Ok(()))) if has_listed.load(Ordering::Relaxed) => std::future::pending().await,
+            (_, Ok(Ok(()))) => Ok("the source ended without calling Feed::replace".into()),
+            (_, Ok(Err(error))) => Ok(error),
+            (_, Err(_)) => Ok("the source panicked".into()),
+        }
+    }
+}
+
+async fn keep_current(
+    publisher: &Publisher<'_>,
+    has_listed: &AtomicBool,
+) -> Result<BoxError, SinkError> {
+    loop {
+        sleep(HEARTBEAT).await;
+        if has_listed.load(Ordering::Relaxed) {
+            publisher
+                .publish(Wanted::new(), SystemTime::now().into(), None)
+                .await?;
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl<S: Source> source::Source for Adapter<S> {
+    fn id(&self) -> SourceId {
+        self.id.clone()
+    }
+
+    fn has_bcs_objects(&self) -> bool {
+        false
+    }
+
+    fn is_versioned(&self) -> bool {
+        false
+    }
+
+    /// There is no way to tell but to run it.
+    async fn probe(&self) -> bool {
+        true
+    }
+
+    async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
+        let mut backoff = Backoff::default();
+        loop {
+            let (has_listed, started) = (AtomicBool::new(false), tokio::time::Instant::now());
+            let error = tokio::select! {
+                error = self.attempt(publisher, &has_listed) => error?,
+                error = keep_current(publisher, &has_listed) => error?,
+            };
+            publisher.report.failed(&*error);
+            if started.elapsed() > HEARTBEAT {
+                backoff = Backoff::default();
+            }
+            sleep(backoff.next_pause()).await;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Why a server or a backend cannot start.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use crate::listen::BindError;
+use crate::replica::OpenError;
+
+/// Any error, for a [`Source`](crate::Source) to fail with.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a backend cannot start. Its message says what is wrong and what to do, and names settings
+/// as the program's flags do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong, or a file that it names is unusable.
+    #[error("{0}")]
+    Setting(String),
+    /// The zones folder or the kubeconfig is unusable. An API server that is down is no error.
+    #[error(transparent)]
+    Source(BoxError),
+    /// An address cannot be listened on.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address.
+        address: SocketAddr,
+        /// What the system said.
+        kind: io::ErrorKind,
+        /// Both of those, and what to do.
+        message: String,
+    },
+    /// Another backend or process has this data directory.
+    #[error("{}", OpenError::Locked(.0.clone()))]
+    DataDirInUse(PathBuf),
+    /// The data directory is unwritable, damaged, or from a newer release.
+    #[error(transparent)]
+    DataDir(BoxError),
+    /// The registry already has the series of a backend.
+    #[error("cannot register the metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    /// The system would not give a thread or a socket.
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn setting(cause: impl ToString) -> Self {
+        Self::Setting(cause.to_string())
+    }
+
+    pub(crate) fn of_source(cause: impl Into<BoxError>) -> Self {
+        Self::Source(cause.into())
+    }
+
+    pub(crate) fn listen(error: BindError) -> Self {
+        let (address, kind, message) = (error.address, error.cause.kind(), error.to_string());
+        Self::Listen {
+            address,
+            kind,
+            message,
+        }
+    }
+
+    pub(crate) fn data_dir(error: OpenError) -> Self {
+        match error {
+            OpenError::Locked(path) => Self::DataDirInUse(path),
+            other => Self::DataDir(other.into()),
+        }
+    }
+}

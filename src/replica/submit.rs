@@ -1,0 +1,95 @@
+//! Writing through any member, for records that come from no source.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::peer::{Call, Client, Reply};
+use super::{Core, LEADER_TIMEOUT, Replica};
+use crate::model::{Batch, Command};
+
+/// Long enough for an election.
+const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const APPLY_POLL: Duration = Duration::from_millis(1);
+/// A read is better given a little stale than late.
+const READ_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SubmitError {
+    #[error("the group has no leader with a quorum; nothing was written")]
+    NoQuorum,
+    #[error("the write is not confirmed ({0}); it may yet take effect, and is safe to repeat")]
+    Unconfirmed(String),
+}
+
+impl Core {
+    /// As the leader, commits `batch` if there is one. Returns an index that every write so far is
+    /// at or before.
+    pub(super) async fn commit_here(&self, batch: Option<Batch>) -> Result<u64, String> {
+        let commit = async {
+            let leader = self.confirm_leadership().await?;
+            match batch {
+                Some(batch) => self.commit(leader, Command::Write(batch)).await,
+                None => Ok(()),
+            }
+        };
+        commit.await.map_err(|error| error.to_string())?;
+        Ok(self.serving.applied().index)
+    }
+
+    /// The same at whichever node leads. Returns once this one has applied that index.
+    async fn commit_there(&self, batch: Option<Batch>) -> Result<(), String> {
+        let leader = self
+            .metrics()
+            .current_leader
+            .ok_or("the group has no leader")?;
+        let index = match leader == self.peers.node {
+            true => self.commit_here(batch).await?,
+            false => match Client::new(&self.peers)
+                .call(leader, Call::Commit(batch))
+                .await
+            {
+                Ok(Reply::Applied(index)) => index,
+                Ok(_) => return Err(super::peer::PeerError::Unexpected.to_string()),
+                Err(error) => return Err(error.to_string()),
+            },
+        };
+        while self.serving.applied().index < index {
+            sleep(APPLY_POLL).await;
+        }
+        Ok(())
+    }
+}
+
+impl Replica {
+    /// Waits until this node has every write that any member has acknowledged.
+    pub async fn catch_up(&self) -> Result<(), SubmitError> {
+        let attempts = async {
+            while !matches!(
+                timeout(LEADER_TIMEOUT, self.core.commit_there(None)).await,
+                Ok(Ok(()))
+            ) {
+                sleep(RETRY_PAUSE).await;
+            }
+        };
+        timeout(PATIENCE, attempts)
+            .await
+            .map_err(|_| SubmitError::NoQuorum)
+    }
+
+    /// The same if there is a quorum, and otherwise it soon returns.
+    pub async fn try_to_catch_up(&self) {
+        if self.core.leader_silence() < LEADER_TIMEOUT {
+            let _ = timeout(READ_PATIENCE, self.core.commit_there(None)).await;
+        }
+    }
+
+    /// Returns once a majority has the batch on disk and this node's queries see it. It is sent only
+    /// once, as a second copy could undo a write that came between.
+    pub async fn submit(&self, batch: Batch) -> Result<(), SubmitError> {
+        let outcome = timeout(PATIENCE, self.core.commit_there(Some(batch))).await;
+        let outcome = outcome.unwrap_or_else(|_| Err("it took too long".into()));
+        outcome.map_err(SubmitError::Unconfirmed)
+    }
+}

@@ -1,0 +1,260 @@
+//! Answers for custom domains, by the rules of SkyDNS: a name has its own entries and all below it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::rdata::{CNAME, MX, NS, SRV, TXT};
+use hickory_server::proto::rr::{RData, Record, RecordType};
+
+use super::answer::{proto_name, zone_record};
+use super::services::{MAX_RECORDS, address_records, one_family};
+use super::{Answer, Lookup, Question, Responder};
+use crate::model::{DomainEntry, Host, Name, NameRef};
+
+const DEFAULT_TTL: u32 = 300;
+const DEFAULT_PRIORITY: u16 = 10;
+const DEFAULT_WEIGHT: u16 = 100;
+/// The label of a cluster that stands for them all.
+const EVERY_CLUSTER: &[u8] = b"*";
+/// Past this many targets, the additional section would not be sent anyway.
+const MAX_FOLLOWED_TARGETS: usize = 32;
+
+pub(super) type Entries<'a> = Vec<&'a DomainEntry>;
+
+fn or_default<T: Default + PartialEq>(given: T, default: T) -> T {
+    if given == T::default() {
+        default
+    } else {
+        given
+    }
+}
+
+fn priority(entry: &DomainEntry) -> u16 {
+    or_default(entry.priority, DEFAULT_PRIORITY)
+}
+
+/// A set of records has one TTL (RFC 2181, section 5.2).
+fn least_ttl(entries: &[&DomainEntry]) -> u32 {
+    let all = entries
+        .iter()
+        .map(|entry| or_default(entry.ttl, DEFAULT_TTL));
+    all.min().unwrap_or(DEFAULT_TTL)
+}
+
+/// If the entries nearest the top name one group, those of other groups are left out.
+fn keep_one_group(entries: &mut Entries<'_>) {
+    let depth = |entry: &DomainEntry| entry.name.as_ref().labels().count();
+    let top = entries.iter().map(|entry| depth(entry)).min();
+    let nearest = entries.iter().filter(|entry| Some(depth(entry)) == top);
+    let mut groups = nearest
+        .map(|entry| &entry.group)
+        .filter(|group| !group.is_empty());
+    if let Some(group) = groups
+        .next()
+        .filter(|&first| groups.all(|other| other == first))
+    {
+        entries.retain(|entry| entry.group.is_empty() || entry.group == *group);
+    }
+}
+
+/// The hosts that give `name` its addresses. One below `name` would only repeat what it has.
+pub(super) fn hosts<'a>(
+    entries: &[&'a DomainEntry],
+    name: NameRef<'_>,
+) -> impl Iterator<Item = &'a Host> {
+    let all = entries.iter().map(|entry| &entry.host);
+    all.filter(
+        move |host| !matches!(host, Host::Name(host) if host.as_ref().depth_in(name).is_some()),
+    )
+}
+
+impl<'a> Lookup<'a, '_> {
+    /// `name` with another label in the cluster's place, which is the one next to the zone.
+    fn in_cluster(&self, name: NameRef<'_>, cluster: &[u8]) -> Option<Name> {
+        let zone = self.resolver.custom.name.as_ref();
+        let front = name.labels().take(name.depth_in(zone)?.checked_sub(1)?);
+        Name::from_labels(front.chain([cluster]).chain(zone.labels())).ok()
+    }
+
+    /// `depth` is that of `name` in the custom zone.
+    pub(super) fn custom_entries(&self, name: NameRef<'_>, depth: usize) -> Entries<'a> {
+        let zone = self.resolver.custom.name.as_ref();
+        let under = |name: NameRef<'_>| self.store.domains_under(name).take(MAX_RECORDS).collect();
+        let mut entries: Entries<'_> = match depth {
+            0 => Vec::new(),
+            2.. if self.resolver.options.wildcards
+                && name.labels().nth(depth - 1) == Some(EVERY_CLUSTER) =>
+            {
+                let matches = |entry: &&DomainEntry| {
+                    let entry = entry.name.as_ref();
+                    let extra = entry.depth_in(zone).and_then(|own| own.checked_sub(depth));
+                    let front = |extra| entry.labels().skip(extra).take(depth - 1);
+                    extra.is_some_and(|extra| front(extra).eq(name.labels().take(depth - 1)))
+                };
+                self.store
+                    .domains_under(zone)
+                    .filter(matches)
+                    .take(MAX_RECORDS)
+                    .collect()
+            }
+            _ => under(name),
+        };
+        if entries.is_empty()
+            && depth > 1
+            && let Some(general) = self.in_cluster(name, EVERY_CLUSTER)
+        {
+            entries = under(general.as_ref());
+        }
+        keep_one_group(&mut entries);
+        entries
+    }
+
+    pub(super) fn custom_answer(
+        &self,
+        mut entries: Entries<'_>,
+        question: Question<'_>,
+    ) -> Answer<'a> {
+        use RecordType::{A, AAAA, ANY};
+        let (zone, Question { name, qtype }) = (&self.resolver.custom, question);
+        let found = |records| Answer::found(Responder::Custom, records, zone.denial());
+        if entries.is_empty() {
+            let server = || RData::NS(NS(proto_name(self.resolver.bcs.name_server.as_ref())));
+            return match qtype {
+                _ if name != zone.name.as_ref() => {
+                    Answer::no_such_name(Responder::Custom, zone.denial())
+                }
+                RecordType::SOA | ANY => found(vec![zone_record(name, &zone.soa)]),
+                RecordType::NS => found(vec![Record::from_rdata(
+                    proto_name(name),
+                    zone.ttl,
+                    server(),
+                )]),
+                _ => found(Vec::new()),
+            };
+        }
+        entries.retain(|entry| match qtype {
+            RecordType::SRV => entry.port != 0,
+            RecordType::MX => entry.mail,
+            RecordType::TXT => !entry.text.is_empty(),
+            _ => matches!(qtype, A | AAAA | ANY | RecordType::CNAME),
+        });
+        let ttl = least_ttl(&entries);
+        let record = |data| Record::from_rdata(proto_name(name), ttl, data);
+        match qtype {
+            RecordType::TXT => {
+                let texts: BTreeSet<_> =
+                    entries.iter().map(|entry| entry.text.as_bytes()).collect();
+                let data = texts
+                    .into_iter()
+                    .filter_map(|text| TXT::try_new(text.chunks(255)).ok());
+                found(data.map(RData::TXT).map(record).collect())
+            }
+            RecordType::SRV | RecordType::MX => {
+                let (data, additional) = self.custom_targets(&entries, question, ttl);
+                Answer {
+                    additional,
+                    ..found(data.into_iter().map(record).collect())
+                }
+            }
+            _ => {
+                let all: Vec<_> = hosts(&entries, name).collect();
+                match all[..] {
+                    // A CNAME must stand alone, so with other hosts its addresses are merged.
+                    [first @ Host::Name(target), ..] if all.iter().all(|each| *each == first) => {
+                        Answer {
+                            alias: matches!(qtype, A | AAAA).then(|| target.clone()),
+                            ..found(vec![record(RData::CNAME(CNAME(proto_name(
+                                target.as_ref(),
+                            ))))])
+                        }
+                    }
+                    [_, ..] if qtype != RecordType::CNAME => match self
+                        .host_addresses(all, qtype, ttl)
+                    {
+                        Some(merged) => found(one_family(question, merged.ttl, merged.addresses)),
+                        None => Answer::failure(Responder::Custom, ResponseCode::ServFail),
+                    },
+                    _ => found(Vec::new()),
+                }
+            }
+        }
+    }
+
+    /// The data of SRV or MX records, and their targets' addresses.
+    fn custom_targets(
+        &self,
+        entries: &[&DomainEntry],
+        question: Question<'_>,
+        ttl: u32,
+    ) -> (Vec<RData>, Vec<Record>) {
+        let weight = |entry: &DomainEntry| u64::from(or_default(entry.weight, DEFAULT_WEIGHT));
+        let mut totals = BTreeMap::<u16, u64>::new();
+        for entry in entries {
+            *totals.entry(priority(entry)).or_default() += weight(entry);
+        }
+        let (mut seen, mut data) = (BTreeSet::new(), Vec::new());
+        let mut targets = BTreeMap::<Name, Vec<&Host>>::new();
+        for entry in entries {
+            let (target, priority) = (self.target(entry, question.name), priority(entry));
+            let share = (100 * weight(entry) / totals[&priority]).max(1) as u16;
+            let (detail, each) = match question.qtype {
+                RecordType::MX => (
+                    priority,
+                    RData::MX(MX::new(priority, proto_name(target.as_ref()))),
+                ),
+                _ => (
+                    entry.port,
+                    RData::SRV(SRV::new(
+                        priority,
+                        share,
+                        entry.port,
+                        proto_name(target.as_ref()),
+                    )),
+                ),
+            };
+            data.extend(seen.insert((target.clone(), detail)).then_some(each));
+            // A name that was shortened is another, whose addresses the client must ask for.
+            if !matches!(&entry.host, Host::Name(host) if *host != target) {
+                targets.entry(target).or_default().push(&entry.host);
+            }
+        }
+        let mut additional = Vec::new();
+        for (target, hosts) in targets.into_iter().take(MAX_FOLLOWED_TARGETS) {
+            if let Some(mut found) = self.host_addresses(hosts, RecordType::ANY, ttl) {
+                found.addresses.sort_unstable();
+                found.addresses.dedup();
+                additional.extend(address_records(
+                    target.as_ref(),
+                    found.ttl,
+                    &found.addresses,
+                ));
+            }
+        }
+        (data, additional)
+    }
+
+    /// An entry with an address is its own target, in the cluster that was asked about.
+    fn target(&self, entry: &DomainEntry, asked: NameRef<'_>) -> Name {
+        let zone = self.resolver.custom.name.as_ref();
+        let cluster = |name: NameRef<'_>| {
+            Some(
+                name.labels()
+                    .nth(name.depth_in(zone)?.checked_sub(1)?)?
+                    .to_vec(),
+            )
+        };
+        let whole = match (&entry.host, entry.name.as_ref()) {
+            (Host::Name(host), _) => Some(host.clone()),
+            (_, own) if cluster(own).is_some_and(|own| own == EVERY_CLUSTER) => {
+                cluster(asked).and_then(|asked| self.in_cluster(own, &asked))
+            }
+            _ => None,
+        };
+        let whole = whole.as_ref().unwrap_or(&entry.name).as_ref();
+        let stripped = whole.ancestors().nth(entry.target_strip.into());
+        stripped
+            .filter(|name| *name != NameRef::ROOT)
+            .unwrap_or(whole)
+            .to_name()
+    }
+}
