@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use crate::config::{Flags, Loader};
 use crate::forward::{self, CachePolicy, Forwarder, RouteOptions};
 use crate::metrics::ForwardMetrics;
 use crate::model::{
@@ -111,6 +112,22 @@ pub fn block(options: &Options) -> Block {
         route: RouteId(0),
     });
     block
+}
+
+/// That of a Corefile with one port, whose forwards all take the first route.
+pub fn resolver_of(corefile: &str) -> Resolver {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, corefile).unwrap();
+    let (_, config) = Loader::start(Flags {
+        conf: Some(file.path().into()),
+        ..Flags::default()
+    })
+    .unwrap();
+    let blocks = config
+        .blocks
+        .iter()
+        .map(|block| block.rules_with(|_| RouteId(0)));
+    Resolver::new(config.names.clone(), blocks.collect()).unwrap()
 }
 
 /// A store without a log, which expects the sources `api` and `zones`.

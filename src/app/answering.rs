@@ -7,11 +7,11 @@ use prometheus::Registry;
 
 use super::open::eighth_of_descriptors;
 use crate::api::Settings;
-use crate::config::{Config, ServerBlock};
+use crate::config::Config;
 use crate::forward::{self, Forwarder, RouteOptions};
 use crate::metrics::{DnsMetrics, ForwardMetrics};
 use crate::model::RouteId;
-use crate::resolve::{Block, Forward, Resolver};
+use crate::resolve::Resolver;
 use crate::serve::{Backend, LogWriters};
 use crate::store::Store;
 
@@ -49,27 +49,12 @@ pub struct Answering {
     forwarding: Option<(forward::Options, Arc<Forwarder>)>,
 }
 
-/// The block with its forwards, whose routes it adds to `routes` unless an equal one is there.
-fn with_routes(block: &ServerBlock, routes: &mut Vec<RouteOptions>) -> Block {
-    let mut rules = block.rules.clone();
-    for each in &block.forwards {
-        let route = RouteOptions {
-            cache: block.cache.clone(),
-            ..each.route.clone()
-        };
-        let index = routes
-            .iter()
-            .position(|known| *known == route)
-            .unwrap_or(routes.len());
-        routes.extend((index == routes.len()).then_some(route));
-        rules.forwards.push(Forward {
-            from: each.route.domain.clone(),
-            except: each.except.clone(),
-            for_clients: each.for_clients,
-            route: RouteId(index),
-        });
-    }
-    rules
+/// Adds `route` unless an equal one is there.
+fn id_among(routes: &mut Vec<RouteOptions>, route: RouteOptions) -> RouteId {
+    let known = routes.iter().position(|known| *known == route);
+    let index = known.unwrap_or(routes.len());
+    routes.extend(known.is_none().then_some(route));
+    RouteId(index)
 }
 
 impl Answering {
@@ -79,15 +64,14 @@ impl Answering {
         let rules: Vec<_> = config
             .blocks
             .iter()
-            .map(|block| with_routes(block, &mut routes))
+            .map(|block| block.rules_with(|route| id_among(&mut routes, route)))
             .collect();
         let options = forward::Options {
             routes,
             clients: config.clients.clone(),
             cache_bytes: config.cache_bytes,
         };
-        let mut this = Self::default();
-        this.forwarding = match &earlier.forwarding {
+        let forwarding = match &earlier.forwarding {
             _ if options.routes.is_empty() => None,
             Some((same, _)) if *same == options => earlier.forwarding.clone(),
             _ => {
@@ -99,6 +83,10 @@ impl Answering {
             }
         };
 
+        let mut this = Self {
+            forwarding,
+            ..Self::default()
+        };
         for address in &lasting.addresses {
             let (mut blocks, mut logs) = (Vec::new(), Vec::new());
             for (block, rules) in config

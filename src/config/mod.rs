@@ -19,7 +19,7 @@ pub use loader::Loader;
 pub use values::{MAX_TTL, address, ttl};
 
 use crate::forward::{Address, CachePolicy, RouteOptions};
-use crate::model::{Label, Name, Platform, Zones};
+use crate::model::{Label, Name, Platform, RouteId, Zones};
 use crate::resolve::{self, PodNames};
 use crate::serve::LogRule;
 use crate::source::{ApiAccess, Intake};
@@ -97,6 +97,23 @@ impl ServerBlock {
             cache: CachePolicy::default(),
             logs: Vec::new(),
             logs_errors: false,
+        }
+    }
+
+    /// Its rules with its forwards, once `id_of` has given each route an id.
+    pub fn rules_with(&self, mut id_of: impl FnMut(RouteOptions) -> RouteId) -> resolve::Block {
+        let forward = |each: &Forwarding| resolve::Forward {
+            from: each.route.domain.clone(),
+            except: each.except.clone(),
+            for_clients: each.for_clients,
+            route: id_of(RouteOptions {
+                cache: self.cache.clone(),
+                ..each.route.clone()
+            }),
+        };
+        resolve::Block {
+            forwards: self.forwards.iter().map(forward).collect(),
+            ..self.rules.clone()
         }
     }
 }

@@ -130,7 +130,7 @@ impl Transport {
 pub(super) fn tls_connector(files: &TlsFiles) -> Result<TlsConnector, String> {
     let certificates = match &files.authorities {
         Some(path) => {
-            pem::certificates(path).map_err(|cause| format!("{cause}, for --upstream-ca-file"))?
+            pem::certificates(path).map_err(|cause| format!("--upstream-ca-file: {cause}"))?
         }
         None => rustls_native_certs::load_native_certs().certs,
     };

@@ -12,11 +12,43 @@ use hickory_server::proto::rr::Record;
 
 use super::fast::{FastPath, Pending};
 use super::*;
-use crate::model::{Change, Command, SourceId};
-use crate::testing::{Rig, delete, endpoints, file, options, put, write};
+use crate::model::{Change, Command, DomainEntry, Host, Name, Object, SourceId};
+use crate::testing::{Rig, delete, endpoints, file, options, put, resolver_of, write};
 use crate::wire;
 
 const CLIENT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 9);
+
+/// Two seeds in eight have these blocks in place of the standard one.
+const COREFILE: &str = ". {
+    rewrite name suffix .w.t.test .x.svc.cluster.local
+    rewrite name gone.t.test many.example.org
+    hosts /dev/null mx.t.test {
+        10.0.0.3 mx.t.test
+    }
+    kubernetes cluster.local 10.in-addr.arpa {
+        pods insecure
+        ttl 9
+        fallthrough y.svc.cluster.local
+    }
+    bcsscheduler bcs.com {
+        cluster c
+        fallthrough
+    }
+    bcscustom bcscustom.com {
+        fallthrough
+    }
+    forward . 192.0.2.1
+    cache 3 cluster.local t.test {
+        disable denial a.x.svc.cluster.local
+    }
+    loadbalance
+}
+b.x.svc.c.bcs.com svc {
+    bcsscheduler bcs.com {
+        cluster c
+    }
+    cache 2
+}";
 
 struct Paths {
     rig: Rig,
@@ -90,7 +122,12 @@ fn random_name(random: &mut Rng) -> String {
     let service = format!("{}.{}", pick(random, "a b c *"), pick(random, "x y *"));
     let long = "q".repeat(random.usize(1..64));
     let zone = pick(random, "c.bcs.com c.bcs.com cluster.local");
-    match random.u8(..16) {
+    match random.u8(..18) {
+        16 | 17 => format!(
+            "{}.{}.bcscustom.com",
+            pick(random, "a b p.a q.a"),
+            pick(random, "x y *")
+        ),
         0..=2 => format!("{service}.svc.{zone}"),
         14 => format!(
             "{}.pod.cluster.local",
@@ -174,7 +211,41 @@ fn random_change(random: &mut Rng) -> Command {
         })
     };
     let metadata = format!("metadata: {{name: {name}, namespace: {namespace}}}");
-    match random.u8(..32) {
+    match random.u8(..38) {
+        32.. => {
+            let domain = Name::from_labels(
+                [name, pick(random, "x y *"), "bcscustom", "com"].map(str::as_bytes),
+            )
+            .unwrap();
+            let host = pick(
+                random,
+                "10.3.0.1 10.3.0.2 a.x.svc b.y.bcscustom.com www.example.org",
+            );
+            let entry = DomainEntry {
+                name: domain
+                    .as_ref()
+                    .child(&[pick(random, "p q").as_bytes()])
+                    .unwrap(),
+                domain,
+                host: host
+                    .parse()
+                    .map_or_else(|_| Host::Name(host.parse().unwrap()), Host::Address),
+                spelling: host.into(),
+                port: random.u16(..2),
+                priority: 0,
+                weight: 0,
+                text: pick(random, " t").into(),
+                mail: random.bool(),
+                ttl: random.u32(..3),
+                target_strip: 0,
+                group: pick(random, " g h").into(),
+            };
+            let change = match random.u8(..3) {
+                0 => Change::DeleteAll(DomainEntry::id_prefix(&entry.domain)),
+                _ => Change::Put(entry.id(), Arc::new(Object::Domain(Box::new(entry)))),
+            };
+            write("custom-domains", [change])
+        }
         20..=24 => {
             let specs = "clusterIP:None clusterIP:None clusterIP:10.0.0.1 clusterIP:10.0.0.2 \
                 externalName:a.x.svc.cluster.local externalName:www.example.org externalName:no.example.org";
@@ -288,18 +359,18 @@ fn assert_equivalent(paths: &Paths, packet: &[u8], fast: &[u8], context: &str) {
 /// `BCSDNS_TEST_SEEDS=100..200` runs other seeds.
 #[test]
 fn the_front_end_and_the_handler_give_equivalent_replies_across_changes() {
-    let seeds = std::env::var("BCSDNS_TEST_SEEDS").unwrap_or("0..6".into());
+    let seeds = std::env::var("BCSDNS_TEST_SEEDS").unwrap_or("0..8".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut seen = BTreeMap::<String, usize>::new();
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut random = Rng::with_seed(seed);
         // Every third seed has a cache so small that it evicts all the time.
         let cache_bytes = if seed % 3 == 2 { 16 << 10 } else { 4 << 20 };
-        let mut paths = Paths::new(
-            Rig::unsynced(options()),
-            cache_bytes,
-            (seed % 2 == 1).then(upstream::forwarder),
-        );
+        let mut rig = Rig::unsynced(options());
+        if seed % 8 >= 6 {
+            rig.resolver = Arc::new(resolver_of(COREFILE));
+        }
+        let mut paths = Paths::new(rig, cache_bytes, (seed % 2 == 1).then(upstream::forwarder));
         let favourites: Vec<_> = (0..120).map(|_| random_query(&mut random)).collect();
         for step in 0..12_000 {
             if random.u8(..40) == 0 {

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use crate::support::dns::{TRANSPORTS, Transport, dig};
 use crate::support::kube::{Cluster, RBAC};
-use crate::support::process::{Process, command};
+use crate::support::process::command;
+use crate::support::prometheus::Prometheus;
 use crate::support::relay::Relay;
 use crate::support::server::{Home, Server};
 use crate::support::{cases, endpoint, eventually, repository, wait_for};
@@ -262,22 +263,9 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
         );
     }
 
-    let scrape = format!("static_configs: [{{targets: ['{}']}}]", server.http);
-    let scrape = format!("scrape_configs: [{{job_name: dns, scrape_interval: 1s, {scrape}}}]");
-    home.write("prometheus.yml", scrape);
-    let address = format!("{}:29090", crate::support::kube::own_address());
-    let mut prometheus = command("prometheus");
-    prometheus.current_dir(home.path()).args([
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=tsdb",
-        &format!("--web.listen-address={address}"),
-    ]);
-    let _prometheus = Process::spawn(&mut prometheus);
+    let prometheus = Prometheus::scraping(&home, &[server.http]);
     let query = r#"sum(coredns_dns_responses_total{rcode="NOERROR"})"#;
-    eventually(|| {
-        let mut promtool = command("promtool");
-        promtool.args(["query", "instant", &format!("http://{address}"), query]);
-        let output = String::from_utf8(promtool.output().unwrap().stdout).unwrap();
-        output.contains("=> 2 @").then_some(()).ok_or(output)
+    wait_for(Some(2.0), || {
+        prometheus.query(query).pop().map(|(_, value)| value)
     });
 }

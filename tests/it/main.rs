@@ -5,12 +5,15 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod cluster;
+mod corefile;
 mod differential;
+mod domains;
 mod failover;
 mod faults;
 mod forwarding;
 mod group;
 mod kubernetes;
+mod library;
 mod lifecycle;
 mod metrics;
 mod pod;

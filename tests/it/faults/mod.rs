@@ -1,10 +1,11 @@
-//! Three replicas and a real API server, under constant changes and queries and a seeded series of
-//! faults. Each fault lasts until the replicas that should go on have been seen to.
+//! Three replicas and a real API server, under constant changes, writes and queries and a seeded
+//! series of faults. Each fault lasts until the replicas that should go on have been seen to.
 //!
 //! `BCSDNS_TEST_FAULTS` and `BCSDNS_TEST_SEED` choose a longer or another series.
 
 mod history;
 mod traffic;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,9 +16,9 @@ use nix::sys::signal::Signal;
 use crate::support::group::Group;
 use crate::support::kube::{Cluster, own_address};
 use crate::support::relay::Relay;
-use crate::support::{eventually, wait_for};
+use crate::support::{Raise, eventually, wait_for};
 use history::{Name, Run, Seen};
-use traffic::{STEADY_NAMES, Traffic};
+use traffic::{STEADY_NAMES, Target, Traffic};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 
@@ -83,7 +84,14 @@ impl Bench<'_> {
             .group
             .spawn(name, &flags.split(' ').collect::<Vec<_>>());
         let mut replicas = self.traffic.replicas.lock().unwrap();
-        replicas.insert(name, (run, node.dns[0]));
+        replicas.insert(
+            name,
+            Target {
+                run,
+                dns: node.dns[0],
+                http: node.http,
+            },
+        );
         self.group.nodes.insert(name.into(), node);
     }
 
@@ -209,19 +217,9 @@ impl Bench<'_> {
     }
 }
 
-/// Ends the traffic, also when the test fails.
-struct Stopper<'a>(&'a Traffic);
-
-impl Drop for Stopper<'_> {
-    fn drop(&mut self) {
-        self.0.stop_changes.store(true, SeqCst);
-        self.0.stop_queries.store(true, SeqCst);
-    }
-}
-
 #[test]
 #[ignore = "needs a real API server: run scripts/e2e"]
-fn through_any_series_of_faults_no_replica_denies_a_name_or_goes_backwards() {
+fn through_any_series_of_faults_no_replica_denies_a_name_goes_backwards_or_loses_a_write() {
     let setting = |name, default| std::env::var(name).map_or(default, |v| v.parse().unwrap());
     let (count, seed) = (
         setting("BCSDNS_TEST_FAULTS", FAULTS.len()),
@@ -255,9 +253,10 @@ fn through_any_series_of_faults_no_replica_denies_a_name_or_goes_backwards() {
     };
 
     let history = std::thread::scope(|scope| {
-        let stopper = Stopper(traffic);
+        let stopper = [&traffic.stop_changes, &traffic.stop_queries].map(Raise);
         let changer = scope.spawn(move || traffic.change(proxy));
         let observers = NODES.map(|name| scope.spawn(move || traffic.observe(name)));
+        let writers = NODES.map(|name| scope.spawn(move || writes::write_through(traffic, name)));
         NODES.iter().for_each(|name| bench.start(name));
         // Every kind of fault, in a new order each time round.
         let mut order = FAULTS;
@@ -269,7 +268,20 @@ fn through_any_series_of_faults_no_replica_denies_a_name_or_goes_backwards() {
         }
         traffic.stop_changes.store(true, SeqCst);
         wait_for(true, || changer.is_finished());
+        let ledger: writes::Ledger = writers
+            .into_iter()
+            .flat_map(|each| each.join().unwrap())
+            .collect();
         bench.assert_converged();
+        for node in bench.group.nodes.values() {
+            writes::assert_kept(&ledger, node.http, node.dns[0]);
+        }
+        let acknowledged = ledger.values().flatten().count();
+        println!(
+            "{acknowledged} of {} custom domains ended with an acknowledged request",
+            ledger.len()
+        );
+        assert!(acknowledged > 10 * count);
         drop(stopper);
         observers.map(|each| each.join().unwrap()).concat()
     });

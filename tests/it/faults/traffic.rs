@@ -19,13 +19,20 @@ const QUERY_PACE: Duration = Duration::from_millis(4);
 /// A stopped or killed process gives no reply, and that is no observation.
 const QUERY_TIMEOUT: Duration = Duration::from_millis(300);
 
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub run: Run,
+    pub dns: SocketAddr,
+    pub http: SocketAddr,
+}
+
 #[derive(Default)]
 pub struct Traffic {
     /// The last round that the API server has taken. `Steady(0)` has it as its version.
     pub round: AtomicU32,
     pub stop_changes: AtomicBool,
     pub stop_queries: AtomicBool,
-    pub replicas: Mutex<BTreeMap<&'static str, (Run, SocketAddr)>>,
+    pub replicas: Mutex<BTreeMap<&'static str, Target>>,
 }
 
 pub fn label(name: Name) -> String {
@@ -36,9 +43,13 @@ pub fn label(name: Name) -> String {
 }
 
 pub fn ask(server: SocketAddr, name: Name) -> Option<Seen> {
+    ask_for(server, &format!("{}.shop.svc.local.bcs.com", label(name)))
+}
+
+pub fn ask_for(server: SocketAddr, name: &str) -> Option<Seen> {
     let (socket, mut reply) = (dns::udp(server), [0; 512]);
     socket.set_read_timeout(Some(QUERY_TIMEOUT)).unwrap();
-    let query = dns::query(&format!("{}.shop.svc.local.bcs.com", label(name)), "A");
+    let query = dns::query(name, "A");
     socket.send(&query.to_vec().unwrap()).ok()?;
     let length = socket.recv(&mut reply).ok()?;
     let reply = Message::from_vec(&reply[..length]).unwrap();
@@ -94,7 +105,7 @@ impl Traffic {
                 false => Name::Passing(recent),
             };
             let target = self.replicas.lock().unwrap().get(replica).copied();
-            history.extend(target.and_then(|(run, at)| Some((run, name, ask(at, name)?))));
+            history.extend(target.and_then(|at| Some((at.run, name, ask(at.dns, name)?))));
             std::thread::sleep(QUERY_PACE);
         }
         history

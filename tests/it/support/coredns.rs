@@ -17,13 +17,21 @@ pub struct CoreDns {
 impl CoreDns {
     /// One server block for the root, with `scheme` such as `dns`, which runs in `home`.
     pub fn start(home: &Home, scheme: &str, directives: &str) -> Self {
+        Self::with_corefile(
+            home,
+            &format!("{scheme}://.:{PORT} {{\nbind {{$ADDRESS}}\n{directives}\n}}\n"),
+        )
+    }
+
+    /// The Corefile must bind `{$ADDRESS}`, and name no other port.
+    pub fn with_corefile(home: &Home, text: &str) -> Self {
         let address = SocketAddr::from((own_address(), PORT));
-        let text = format!(
-            "{scheme}://.:{PORT} {{\nbind {}\n{directives}\n}}\n",
-            address.ip()
-        );
         home.write("Corefile", text);
-        let mut process = Process::spawn(command("coredns").current_dir(home.path()));
+        let mut coredns = command("coredns");
+        coredns
+            .current_dir(home.path())
+            .env("ADDRESS", address.ip().to_string());
+        let mut process = Process::spawn(coredns.args(["-dns.port", &PORT.to_string()]));
         eventually(|| {
             assert_eq!(process.exited(), None, "CoreDNS did not start");
             TcpStream::connect(address)

@@ -105,6 +105,22 @@ pub fn ask(server: SocketAddr, transport: Transport, name: &str, qtype: &str) ->
     describe(&send(server, transport, &query(name, qtype)))
 }
 
+/// Each row is a name, a type, `=>` and the outcome, which UDP and TCP must both give.
+#[track_caller]
+pub fn check(server: SocketAddr, table: &str) {
+    for row in table.lines() {
+        let (question, expected) = row.split_once("=>").unwrap();
+        let (name, qtype) = question.trim().split_once(' ').unwrap();
+        for transport in TRANSPORTS {
+            assert_eq!(
+                ask(server, transport, name, qtype.trim()),
+                expected.trim(),
+                "{row}"
+            );
+        }
+    }
+}
+
 pub fn dig(server: SocketAddr, transport: Transport, name: &str, qtype: &str) -> String {
     let (address, port) = (format!("@{}", server.ip()), server.port().to_string());
     let mut dig = command("dig");

@@ -19,7 +19,7 @@ kind: ClusterRole
 metadata: {name: bcsdns}
 rules:
 - {apiGroups: [bkbcs.tencent.com], resources: [bcsservices, bcsendpoints], verbs: [list, watch]}
-- {apiGroups: [''], resources: [services, namespaces], verbs: [list, watch]}
+- {apiGroups: [''], resources: [services, namespaces, pods], verbs: [list, watch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -128,6 +128,18 @@ impl Cluster {
         let path = self.path(&format!("{user}-{}", url.rsplit(':').next().unwrap()));
         fs::write(&path, text).unwrap();
         path.to_str().unwrap().into()
+    }
+
+    /// Writes the files that a pod has in `folder`, and returns the variables that it has.
+    pub fn service_account(&self, folder: &std::path::Path) -> [(&'static str, String); 2] {
+        fs::create_dir_all(folder).unwrap();
+        fs::copy(self.path("certs/apiserver.crt"), folder.join("ca.crt")).unwrap();
+        fs::write(folder.join("token"), "bcsdns").unwrap();
+        fs::write(folder.join("namespace"), "kube-system").unwrap();
+        [
+            ("KUBERNETES_SERVICE_HOST", self.address.to_string()),
+            ("KUBERNETES_SERVICE_PORT", API_PORT.to_string()),
+        ]
     }
 
     /// With every right.

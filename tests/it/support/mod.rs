@@ -3,9 +3,11 @@
 pub mod cases;
 pub mod coredns;
 pub mod dns;
+pub mod domains;
 pub mod group;
 pub mod kube;
 pub mod process;
+pub mod prometheus;
 pub mod relay;
 pub mod server;
 pub mod upstream;
@@ -14,6 +16,7 @@ use std::fmt::Debug;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long.
@@ -79,4 +82,13 @@ pub fn endpoint(name: &str, addresses: &[&str]) -> String {
         "spec": {"eps": eps.collect::<Vec<_>>()},
     });
     format!("{object}\n")
+}
+
+/// Sets a flag when it is dropped, so that other threads stop also when the test fails.
+pub struct Raise<'a>(pub &'a AtomicBool);
+
+impl Drop for Raise<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
 }

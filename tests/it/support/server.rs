@@ -55,6 +55,12 @@ impl Home {
     pub fn serve_zones(&self, flags: &[&str]) -> Server {
         self.start(&[&["--zones", "zones"], flags].concat()).ready()
     }
+
+    /// The same with this Corefile, whose first port is replaced by a free one.
+    pub fn serve_corefile(&self, text: &str) -> Server {
+        self.write("Corefile", text);
+        self.serve_zones(&["--conf", "Corefile"])
+    }
 }
 
 pub struct Server {
@@ -131,6 +137,12 @@ impl Server {
             .collect();
         assert!(!values.is_empty(), "no series {name} {labels:?}");
         values.iter().sum()
+    }
+
+    /// Each row is a name, a type, `=>` and the outcome, which UDP and TCP must both give.
+    #[track_caller]
+    pub fn check(&self, table: &str) {
+        dns::check(self.dns[0], table);
     }
 
     /// The outcome of an A query over UDP, such as `NOERROR 192.0.2.1`.

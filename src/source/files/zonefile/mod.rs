@@ -38,6 +38,7 @@ struct Scope {
     owner: Option<Name>,
 }
 
+/// `origin` holds until a `$ORIGIN`.
 pub fn parse(folder: &Path, file: &str, bytes: &[u8], origin: Option<Name>) -> Contents {
     let mut parser = Parser {
         folder,

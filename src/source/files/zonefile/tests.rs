@@ -175,7 +175,12 @@ fn an_included_file_has_an_origin_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("x.inc"), "a A 192.0.2.1\n$ORIGIN gone.").unwrap();
     let text = format!("{HEAD}$INCLUDE x.inc sub\nb A 192.0.2.2");
-    let contents = parse(folder.path(), "t.test.zone", text.as_bytes(), None);
+    let contents = parse(
+        folder.path(),
+        "t.test.zone",
+        text.as_bytes(),
+        "t.test".parse().ok(),
+    );
     let records = records(contents.objects.values().next().unwrap());
     assert!(
         records
@@ -186,7 +191,12 @@ fn an_included_file_has_an_origin_of_its_own() {
     assert_eq!(contents.includes, [Path::new("x.inc")]);
 
     fs::write(folder.path().join("x.inc"), "\n").unwrap();
-    let contents = parse(folder.path(), "t.test.zone", text.as_bytes(), None);
+    let contents = parse(
+        folder.path(),
+        "t.test.zone",
+        text.as_bytes(),
+        "t.test".parse().ok(),
+    );
     let conversion = contents.objects.into_values().next().unwrap();
     assert!(conversion.object.is_none() && conversion.problem.unwrap().contains("is empty"));
 }

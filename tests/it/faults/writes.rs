@@ -1,0 +1,93 @@
+//! Writes of custom domains through each replica, none of which may be lost once acknowledged.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::history::Seen;
+use super::traffic::{self, Traffic};
+use crate::support::domains;
+
+const PACE: Duration = Duration::from_millis(100);
+
+/// By domain: whether it must exist or must not; nothing if its last request got no verdict.
+pub type Ledger = BTreeMap<String, Option<bool>>;
+
+fn messages(n: u32) -> serde_json::Value {
+    let host = Ipv4Addr::from(n).to_string();
+    json!([{"alias": "a", "host": host}, {"alias": "b", "host": host}])
+}
+
+/// Writes new domains through one replica, and deletes every third again.
+pub fn write_through(traffic: &Traffic, replica: &str) -> Ledger {
+    let mut ledger = Ledger::new();
+    for n in (1..).take_while(|_| !traffic.stop_changes.load(SeqCst)) {
+        std::thread::sleep(PACE);
+        let Some(target) = traffic.replicas.lock().unwrap().get(replica).copied() else {
+            continue;
+        };
+        let (front, domain) = (
+            format!("{n}.{replica}"),
+            format!("{n}.{replica}.bcscustom.com"),
+        );
+        let is_acknowledged = |method, rest: &str, body: &str, then| {
+            let done = domains::try_call(target.http, method, rest, body)
+                .is_some_and(|reply| reply["result"] == true);
+            let seen = done
+                .then(|| traffic::ask_for(target.dns, &domain))
+                .flatten();
+            assert!(
+                seen.is_none_or(|seen| seen == then),
+                "after {method} of {domain}, {replica} answers {seen:?}"
+            );
+            done
+        };
+        let mut state = is_acknowledged(
+            "POST",
+            "",
+            &domains::body(&front, &messages(n)),
+            Seen::Version(n),
+        )
+        .then_some(true);
+        if state.is_some() && n % 3 == 0 {
+            state = is_acknowledged("DELETE", &format!("?domain={domain}"), "", Seen::Denied)
+                .then_some(false);
+        }
+        ledger.insert(domain, state);
+    }
+    ledger
+}
+
+/// A write that got no verdict may have taken effect or not, but never in part.
+pub fn assert_kept(ledger: &Ledger, http: SocketAddr, dns: SocketAddr) {
+    let listed = domains::call(http, "GET", "/subdomains?zone=bcscustom.com", "");
+    let listed = listed["data"].as_array().unwrap().iter();
+    let listed = BTreeMap::from_iter(listed.map(|each| {
+        (
+            each["domain"].as_str().unwrap().trim_end_matches('.'),
+            &each["messages"],
+        )
+    }));
+    assert!(listed.keys().all(|domain| ledger.contains_key(*domain)));
+    for (domain, state) in ledger {
+        let (n, held) = (
+            domain.split('.').next().unwrap().parse().unwrap(),
+            listed.get(domain.as_str()),
+        );
+        assert!(
+            state.is_none_or(|exists| exists == held.is_some()),
+            "an acknowledged write is lost: {domain} {state:?}"
+        );
+        assert!(
+            held.is_none_or(|held| **held == messages(n)),
+            "a write is not whole: {domain}"
+        );
+        crate::support::wait_for(
+            Some(held.map_or(Seen::Denied, |_| Seen::Version(n))),
+            || traffic::ask_for(dns, domain),
+        );
+    }
+}
