@@ -19,7 +19,7 @@ const MAX_ALIASES: usize = 256;
 pub(super) struct Found {
     /// Unsorted, and perhaps of a family that was not asked for.
     pub addresses: Vec<IpAddr>,
-    /// Ours, unless an upstream's is shorter.
+    /// The least of all that they came from.
     pub ttl: u32,
 }
 
@@ -27,6 +27,7 @@ pub(super) struct Found {
 #[derive(Default)]
 struct Walk {
     addresses: Vec<IpAddr>,
+    ttl: u32,
     queue: VecDeque<Name>,
     seen: BTreeSet<Name>,
     /// Some entry led to a name that exists, though perhaps one without addresses.
@@ -64,6 +65,11 @@ impl Walk {
     fn add_answer(&mut self, answer: &Answer<'_>) {
         let found = answer.records.iter().filter_map(|r| r.data.ip_addr());
         self.addresses.extend(found);
+        self.ttl = answer
+            .records
+            .iter()
+            .map(|r| r.ttl)
+            .fold(self.ttl, u32::min);
     }
 }
 
@@ -75,9 +81,12 @@ impl Lookup<'_, '_> {
         wanted: RecordType,
         ttl: u32,
     ) -> Option<Found> {
-        let mut walk = Walk::default();
+        let mut walk = Walk {
+            ttl,
+            ..Walk::default()
+        };
         walk.add_services(services);
-        self.finish(walk, wanted, ttl)
+        self.finish(walk, wanted)
     }
 
     /// The same for the hosts of a custom domain.
@@ -87,12 +96,15 @@ impl Lookup<'_, '_> {
         wanted: RecordType,
         ttl: u32,
     ) -> Option<Found> {
-        let mut walk = Walk::default();
+        let mut walk = Walk {
+            ttl,
+            ..Walk::default()
+        };
         walk.add_hosts(hosts);
-        self.finish(walk, wanted, ttl)
+        self.finish(walk, wanted)
     }
 
-    fn finish(&self, mut walk: Walk, wanted: RecordType, mut ttl: u32) -> Option<Found> {
+    fn finish(&self, mut walk: Walk, wanted: RecordType) -> Option<Found> {
         let families = [RecordType::A, RecordType::AAAA].into_iter();
         let families = families.filter(|qtype| wanted == *qtype || wanted == RecordType::ANY);
         while let Some(alias) = walk.queue.pop_front() {
@@ -112,14 +124,22 @@ impl Lookup<'_, '_> {
             }
             // Short names are switched off for clients, not for the objects that refer to them.
             match self.route(site, name, true) {
-                Route::Cluster(name) => match self.node(&name) {
-                    Node::Services(services) => walk.add_services(&services),
-                    Node::Host(services, host) => walk.addresses.extend(host.addresses(&services)),
-                    Node::Addresses(addresses) => walk.addresses.extend(addresses),
-                    Node::Alias(target) => walk.add_alias(&target),
-                    _ => {}
-                },
-                Route::Custom(entries) => walk.add_hosts(custom::hosts(&entries, name)),
+                Route::Cluster(name) => {
+                    walk.ttl = walk.ttl.min(name.zone.ttl);
+                    match self.node(&name) {
+                        Node::Services(services) => walk.add_services(&services),
+                        Node::Host(services, host) => {
+                            walk.addresses.extend(host.addresses(&services))
+                        }
+                        Node::Addresses(addresses) => walk.addresses.extend(addresses),
+                        Node::Alias(target) => walk.add_alias(&target),
+                        _ => {}
+                    }
+                }
+                Route::Custom(entries) => {
+                    walk.ttl = walk.ttl.min(custom::least_ttl(&entries));
+                    walk.add_hosts(custom::hosts(&entries, name));
+                }
                 Route::Zone(file) => {
                     for answer in questions.map(|question| zone::answer(file, question)) {
                         walk.add_answer(&answer);
@@ -136,13 +156,12 @@ impl Lookup<'_, '_> {
                     {
                         walk.add_answer(&answer);
                         walk.resolved |= answer.rcode == ResponseCode::NoError;
-                        ttl = answer.records.iter().map(|r| r.ttl).fold(ttl, u32::min);
                     }
                 }
                 Route::Reverse(_) | Route::Unsynced(_) | Route::Doubtful(_) => {}
             }
         }
-        let addresses = walk.addresses;
+        let Walk { addresses, ttl, .. } = walk;
         (walk.resolved || !addresses.is_empty()).then_some(Found { addresses, ttl })
     }
 }

@@ -34,7 +34,7 @@ fn priority(entry: &DomainEntry) -> u16 {
 }
 
 /// A set of records has one TTL (RFC 2181, section 5.2).
-fn least_ttl(entries: &[&DomainEntry]) -> u32 {
+pub(super) fn least_ttl(entries: &[&DomainEntry]) -> u32 {
     let all = entries
         .iter()
         .map(|entry| or_default(entry.ttl, DEFAULT_TTL));

@@ -160,6 +160,11 @@ fn answers_follow_skydns() {
         ping.c1.bcscustom.com A      => SERVFAIL"#,
     );
     assert_eq!(records(&server, "job.c1", "A"), ["job.c1 300 192.0.2.11"]);
+    // What is merged lasts no longer than the service's own records.
+    assert_eq!(
+        records(&server, "db.c1", "A"),
+        ["db.c1 5 192.0.2.1", "db.c1 5 192.0.2.80"]
+    );
     let expected = [
         "a.db.c1 60 192.0.2.1",
         "b.db.c1 60 2001:db8::2",

@@ -146,6 +146,10 @@ impl Draft<'_> {
             }
             read(self, line)?;
         }
+        // In CoreDNS these handle no query, and a block with no handler refuses its zone.
+        if seen.is_subset(&["bind", "health", "ready", "reload"].into()) {
+            self.block.rules.unanswered = ResponseCode::Refused;
+        }
         if let Some(word) = self.dead_end.take() {
             if !self.block.forwards.is_empty() {
                 self.warn(

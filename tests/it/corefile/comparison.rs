@@ -53,6 +53,10 @@ deep.corp.test {
 bare.test {
     import common
 }
+logged.test {
+    import common
+    errors
+}
 ";
 
 const HOSTS: &str = "# A comment.
@@ -86,7 +90,7 @@ const NAMES: &str = "one.hosts.test also.hosts.test ONE.Hosts.test six.hosts.tes
     file.test www.file.test shadowed.file.test link.file.test out.file.test _s._tcp.file.test x.y.wild.file.test \
     b.empty.file.test absent.file.test x.child.file.test \
     alias.test x.alias.test gone.test www.old.test absent.old.test old.test www.away.test one.first.test one.second.test \
-    corp.test www.corp.test a.deep.corp.test b.deep.corp.test b.open.deep.corp.test notcorp.test x.bare.test \
+    corp.test www.corp.test a.deep.corp.test b.deep.corp.test b.open.deep.corp.test notcorp.test x.bare.test x.logged.test \
     www.outside.test x.excepted.test";
 const TYPES: [&str; 9] = ["A", "AAAA", "PTR", "TXT", "MX", "SRV", "CNAME", "NS", "SOA"];
 /// The other types of these are the subject of the comparison of Kubernetes names.
@@ -116,6 +120,15 @@ fn ask(server: SocketAddr, transport: Transport, name: &str, qtype: &str) -> Str
         lines.extend(reply.authorities.iter().map(authority));
     }
     format!("{:?} {lines:?}", reply.metadata.response_code)
+}
+
+/// Their outcome without the two faults of theirs that the manual lists.
+fn corrected(theirs: &str, name: &str, qtype: &str) -> String {
+    match (name, qtype) {
+        ("one.first.test", _) => theirs.replace("one.second.test", name),
+        (_, "TXT" | "SOA") => theirs.replace("soa in-addr.arpa.", "soa ."),
+        _ => theirs.into(),
+    }
 }
 
 /// An upstream that has every name.
@@ -175,20 +188,23 @@ fn hosts_file_rewrite_stub_domains_and_fallthrough_answer_as_in_coredns() {
         .split_whitespace()
         .flat_map(|name| TYPES.map(|qtype| (name, qtype)));
     let (mut differences, mut outcomes, mut count) = (BTreeSet::new(), BTreeSet::new(), 0);
+    let mut same = 0;
     for (name, qtype) in questions.chain(CLUSTER_QUESTIONS) {
         for transport in TRANSPORTS {
             let [ours, theirs] =
                 [ours.dns[0], theirs.address].map(|each| ask(each, transport, name, qtype));
             differences.extend(
-                (ours != theirs)
+                (ours != corrected(&theirs, name, qtype))
                     .then(|| format!("{name} {qtype}: {ours}, but CoreDNS has {theirs}")),
             );
+            let is_same = ours == theirs;
             outcomes.insert(ours);
             count += 1;
+            same += usize::from(is_same);
         }
     }
     println!(
-        "{count} comparisons, with {} distinct outcomes",
+        "{same} of {count} are the same, with {} distinct outcomes",
         outcomes.len()
     );
     assert!(
@@ -197,4 +213,5 @@ fn hosts_file_rewrite_stub_domains_and_fallthrough_answer_as_in_coredns() {
         Vec::from_iter(differences).join("\n")
     );
     assert!(outcomes.len() > 50);
+    assert_eq!(count - same, 18);
 }
