@@ -16,8 +16,12 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// A setting is wrong, or a file that it names is unusable.
-    #[error("{0}")]
-    Setting(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Setting {
+        /// Which, and what would do.
+        message: String,
+    },
     /// The zones folder or the kubeconfig is unusable. An API server that is down is no error.
     #[error(transparent)]
     Source(BoxError),
@@ -33,8 +37,12 @@ pub enum Error {
         message: String,
     },
     /// Another backend or process has this data directory.
-    #[error("{}", OpenError::Locked(.0.clone()))]
-    DataDirInUse(PathBuf),
+    #[error("{}", OpenError::Locked(.path.clone()))]
+    #[non_exhaustive]
+    DataDirInUse {
+        /// The directory.
+        path: PathBuf,
+    },
     /// The data directory is unwritable, damaged, or from a newer release.
     #[error(transparent)]
     DataDir(BoxError),
@@ -48,7 +56,9 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn setting(cause: impl ToString) -> Self {
-        Self::Setting(cause.to_string())
+        Self::Setting {
+            message: cause.to_string(),
+        }
     }
 
     pub(crate) fn of_source(cause: impl Into<BoxError>) -> Self {
@@ -66,7 +76,7 @@ impl Error {
 
     pub(crate) fn data_dir(error: OpenError) -> Self {
         match error {
-            OpenError::Locked(path) => Self::DataDirInUse(path),
+            OpenError::Locked(path) => Self::DataDirInUse { path },
             other => Self::DataDir(other.into()),
         }
     }

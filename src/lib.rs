@@ -42,10 +42,11 @@ mod testing;
 mod tuning;
 mod wire;
 
+#[doc(hidden)]
 pub use cli::main;
 pub use embed::{
-    Backend, Builder, Endpoint, Event, Feed, FeedError, Handler, Kind, Port, Service, Source,
-    Subscription,
+    Backend, Builder, Endpoint, Event, Feed, FeedError, Handler, InvalidService, Kind, Port,
+    Service, Source, Subscription,
 };
 pub use error::{BoxError, Error};
 /// The versions of these that a backend is built with.

@@ -1,7 +1,8 @@
 //! The HTTP listener. axum's own has no limit on connections or on slow clients.
 
+use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 use super::{Client, Node, Routes, router};
 use crate::listen;
 
+const WARNING_PAUSE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
 /// How long a connection may be idle or take over a request's headers.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,10 +30,11 @@ pub async fn serve(listener: TcpListener, routes: Routes, node: Arc<Node>) {
         router(&node, routes),
         Arc::new(Semaphore::new(MAX_CONNECTIONS)),
     );
-    let mut connections = JoinSet::new();
+    let (mut connections, warned_at) = (JoinSet::new(), Arc::new(std::sync::Mutex::new(None)));
     while let Some(connection) = listen::accept(&listener, &limit).await {
         while connections.try_join_next().is_some() {}
         let (router, tls) = (router.clone(), node.settings.load().domains_tls.clone());
+        let warned_at = Arc::clone(&warned_at);
         connections.spawn(async move {
             let (stream, address, _permit) =
                 (connection.stream, connection.peer, connection.permit);
@@ -60,11 +63,22 @@ pub async fn serve(listener: TcpListener, routes: Routes, node: Arc<Node>) {
                     )
                     .await;
                 }
+                Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData && is_time_to_warn(&warned_at) => {
+                    tracing::warn!(client = %address, error = super::tls::describe(&error), "refused a TLS client");
+                }
                 Ok(Err(error)) => tracing::debug!(client = %address, %error, "no TLS handshake"),
                 Err(_) => {}
             }
         });
     }
+}
+
+fn is_time_to_warn(last: &std::sync::Mutex<Option<Instant>>) -> bool {
+    last.try_lock().is_ok_and(|mut last| {
+        let is_due = last.is_none_or(|at| at.elapsed() >= WARNING_PAUSE);
+        *last = is_due.then(Instant::now).or(*last);
+        is_due
+    })
 }
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, client: Client) {

@@ -39,10 +39,21 @@ impl DomainsTls {
         let config = ServerConfig::builder_with_provider(pem::provider())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients)
-            .with_single_cert(chain, key)?;
+            .with_single_cert(chain, key)
+            .map_err(|error| describe(&error))?;
         Ok(Self {
             acceptor: Arc::new(config).into(),
             asks_for_certificates,
         })
+    }
+}
+
+/// `openssl x509 -req` makes version 1 certificates unless it is given extensions.
+pub fn describe(error: &dyn std::fmt::Display) -> String {
+    match error.to_string() {
+        text if text.contains("UnsupportedCertVersion") => {
+            "the certificate is X.509 version 1; issue it again as version 3".into()
+        }
+        text => text,
     }
 }

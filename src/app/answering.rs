@@ -58,7 +58,7 @@ fn id_among(routes: &mut Vec<RouteOptions>, route: RouteOptions) -> RouteId {
 }
 
 impl Answering {
-    /// Keeps `earlier`'s open logs, and its forwarder and cache if nothing about them has changed.
+    /// Keeps `earlier`'s open logs, its forwarder if that is the same, and what unchanged routes cached.
     pub fn new(config: &Config, lasting: &Lasting, earlier: &Self) -> Result<Self, String> {
         let mut routes = Vec::new();
         let rules: Vec<_> = config
@@ -79,7 +79,18 @@ impl Answering {
                     3 * eighth_of_descriptors(),
                     Arc::clone(&lasting.forward_metrics),
                 );
-                Some((options.clone(), Forwarder::new(options, sockets, metrics)?))
+                let forwarder = Forwarder::new(options.clone(), sockets, metrics)?;
+                if let Some((old, earlier)) = &earlier.forwarding {
+                    let same = |route| {
+                        options
+                            .routes
+                            .iter()
+                            .position(|each| each == route)
+                            .map(RouteId)
+                    };
+                    forwarder.inherit(earlier, &Vec::from_iter(old.routes.iter().map(same)));
+                }
+                Some((options, forwarder))
             }
         };
 

@@ -59,7 +59,7 @@ pub fn check(mut config: Config) -> Result<(), Error> {
     )?;
     Answering::new(&config, &lasting, &Answering::default())
         .map(drop)
-        .map_err(Error::Setting)
+        .map_err(Error::setting)
 }
 
 impl App {
@@ -86,13 +86,20 @@ impl App {
         if let Some(file) = &flags.api_token_file {
             api::read_token(file).map_err(Error::setting)?;
         }
+        if flags.open_custom_api
+            && (flags.api_token_file.is_some() || config.http.domains_tls.is_some())
+        {
+            tracing::warn!(
+                "with --open-custom-api, custom domains need no token and no certificate"
+            );
+        }
         let (store, mut writer) = Store::new(expected);
         let server = sockets
             .first()
             .map_or(EMBEDDED_SERVER.into(), |first| server_label(first.address));
         let lasting = Lasting::new(&config, store, &registry, &server)?;
         let answering =
-            Answering::new(&config, &lasting, &Answering::default()).map_err(Error::Setting)?;
+            Answering::new(&config, &lasting, &Answering::default()).map_err(Error::setting)?;
 
         let metrics = ControlMetrics::register(&registry)?;
         let objects = metrics.objects.clone();
@@ -228,7 +235,7 @@ impl App {
             Ok(()) => tracing::info!("reloaded the configuration"),
             Err(error) => {
                 self.node.metrics.failed_reloads.inc();
-                tracing::error!(error, "keeping the old configuration");
+                tracing::error!(error, "a change of the configuration is not applied");
             }
         }
         self.node.settings.store(Arc::new(Settings {

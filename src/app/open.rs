@@ -123,7 +123,7 @@ pub fn peering(flags: &NodeFlags) -> Result<Option<Peering>, Error> {
     let mut all = [listen, advertised].into_iter().chain(flags.join.clone());
     if let Some(exposed) = all.find(|address| !address.ip().is_loopback() && tls.is_none()) {
         let why = "and whoever reaches a peer can rewrite every name";
-        return Err(Error::Setting(format!(
+        return Err(Error::setting(format!(
             "{exposed} is not on loopback, {why}; add --peer-tls-dir"
         )));
     }

@@ -134,7 +134,18 @@ impl Target {
         let done = match command {
             SnapshotCommand::Save { .. } => {
                 replace(file, &bytes).map_err(|cause| unusable(&cause))?;
-                format!("saved {objects} objects to {file:?}")
+                let status = self.fetch_status()?;
+                let doubt =
+                    "; it has no leader, so another node may have more: compare their `applied`";
+                let doubt = if status["leader"].is_null() {
+                    doubt
+                } else {
+                    ""
+                };
+                format!(
+                    "saved {objects} objects to {file:?}, from a node at entry {}{doubt}",
+                    status["applied"]
+                )
             }
             SnapshotCommand::Restore { data_dir, .. } => {
                 tokio::runtime::Runtime::new()?.block_on(backup.restore(data_dir))?;

@@ -11,12 +11,24 @@ const FLAGS: [(&str, &[&str]); 5] = [
     ("version", &["--version"]),
 ];
 
+const OTHERS: [&str; 5] = ["pidfile", "plugins", "log_dir", "logtostderr", "cpu"];
+
 fn ours(word: &OsString) -> Option<Vec<OsString>> {
     let flag = word.to_str()?.strip_prefix('-')?.trim_start_matches('-');
     let (name, value) = flag
         .split_once('=')
         .map_or((flag, None), |(name, value)| (name, Some(value)));
-    let (_, words) = FLAGS.iter().find(|(known, _)| *known == name)?;
+    let Some((_, words)) = FLAGS.iter().find(|(known, _)| *known == name) else {
+        // With two dashes, the error names the whole word and not its first letter.
+        return OTHERS
+            .contains(&name)
+            .then(|| vec![format!("--{name}").into()]);
+    };
+    match (name, value) {
+        ("quiet", Some("false")) => return Some(Vec::new()),
+        ("quiet", Some(_)) => return ours(&"-quiet".into()),
+        _ => {}
+    }
     Some(words.iter().copied().chain(value).map(Into::into).collect())
 }
 
@@ -33,7 +45,9 @@ pub fn translate(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let lacks_command = rest
         .first()
         .is_some_and(|first| first.as_encoded_bytes().starts_with(b"-"));
-    let has_corefile = rest.iter().any(|word| word == "--conf");
+    let has_corefile = rest
+        .iter()
+        .any(|word| word == "--conf" || word == "--default-port");
     let serve = (lacks_command && has_corefile).then(|| "serve".into());
     std::iter::once(program.clone())
         .chain(serve)

@@ -30,10 +30,26 @@ impl Default for HttpConfig {
 impl HttpConfig {
     pub fn listeners(&self) -> BTreeMap<SocketAddr, Routes> {
         let mut listeners = BTreeMap::<_, Routes>::new();
+        let all = self
+            .all
+            .iter()
+            .chain(&self.health)
+            .chain(&self.ready)
+            .chain(&self.domains);
+        // Only one socket can have a port on every address, so that one serves all the port's routes.
+        let widest = |own: &SocketAddr| {
+            let covers = |other: &&SocketAddr| {
+                other.ip().is_unspecified()
+                    && other.port() == own.port()
+                    && own.port() != 0
+                    && (other.is_ipv6() || own.is_ipv4())
+            };
+            *all.clone().filter(covers).max().unwrap_or(own)
+        };
         let mut add = |addresses: &[SocketAddr], turn_on: fn(&mut Routes)| {
             addresses
                 .iter()
-                .for_each(|each| turn_on(listeners.entry(*each).or_default()));
+                .for_each(|each| turn_on(listeners.entry(widest(each)).or_default()));
         };
         add(&self.all, |routes| routes.all = true);
         add(&self.health, |routes| routes.health = true);

@@ -58,19 +58,22 @@ impl Loader {
         &mut self,
         mut apply: impl FnMut(Config) -> Result<(), String>,
     ) -> Result<(), String> {
-        let outcome = self
-            .read()
-            .and_then(|(corefile, config)| apply(config).map(|()| corefile));
+        let outcome = self.read().and_then(|(corefile, mut config)| {
+            let outdated = config.outdated.take();
+            apply(config).map(|()| (corefile, outdated))
+        });
         match outcome {
-            Ok(corefile) => self.corefile = corefile,
+            Ok((corefile, outdated)) => {
+                self.corefile = corefile;
+                outdated.map_or(Ok(()), Err)
+            }
             Err(cause) => {
                 let last = self.corefile.take();
                 // If this fails too, what runs now stays, and `cause` is the first thing to mend.
                 let _ = self.interpret(last.as_ref()).and_then(apply);
                 self.corefile = last;
-                return Err(cause);
+                Err(cause)
             }
         }
-        Ok(())
     }
 }

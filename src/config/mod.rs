@@ -42,6 +42,8 @@ pub struct Config {
     pub lameduck: Duration,
     /// What was accepted, but may not do what its author expects.
     pub warnings: BTreeSet<String>,
+    /// Why a file is used as it last was, which the next start could not do.
+    pub outdated: Option<String>,
 }
 
 /// How one zone is answered at some addresses.
@@ -58,6 +60,8 @@ pub struct ServerBlock {
 
 #[derive(Debug, Clone)]
 pub struct Forwarding {
+    /// It may be wider than the block, which matters to a rewritten name. The route's domain is not.
+    pub from: Name,
     pub route: RouteOptions,
     pub except: Zones,
     /// Otherwise it is only for the names that our records point at.
@@ -81,6 +85,7 @@ impl Watch {
 impl Forwarding {
     fn new(domain: Name, upstreams: Vec<Address>) -> Self {
         Self {
+            from: domain.clone(),
             route: RouteOptions::new(domain, upstreams),
             except: Zones::default(),
             for_clients: true,
@@ -103,7 +108,7 @@ impl ServerBlock {
     /// Its rules with its forwards, once `id_of` has given each route an id.
     pub fn rules_with(&self, mut id_of: impl FnMut(RouteOptions) -> RouteId) -> resolve::Block {
         let forward = |each: &Forwarding| resolve::Forward {
-            from: each.route.domain.clone(),
+            from: each.from.clone(),
             except: each.except.clone(),
             for_clients: each.for_clients,
             route: id_of(RouteOptions {
@@ -148,6 +153,7 @@ impl Default for Config {
             http: HttpConfig::default(),
             lameduck: Duration::ZERO,
             warnings: BTreeSet::new(),
+            outdated: None,
         }
     }
 }

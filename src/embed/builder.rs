@@ -29,13 +29,17 @@ pub struct Builder {
 
 impl Builder {
     pub(super) fn new(data_dir: PathBuf) -> Self {
+        let mistake = data_dir
+            .as_os_str()
+            .is_empty()
+            .then(|| "data_dir: it cannot be empty".into());
         let mut flags = Flags::default();
         flags.node.data_dir = data_dir;
         Self {
             flags,
             registry: None,
             sources: Vec::new(),
-            mistake: None,
+            mistake,
         }
     }
 
@@ -100,8 +104,13 @@ impl Builder {
                 .filter(|id| !taken.contains(id))
                 .ok_or(String::from("another source has this name"))
         });
-        self.sources
-            .extend(id.map(|id| Box::new(Adapter { id, source }) as _));
+        self.sources.extend(id.map(|id| {
+            Box::new(Adapter {
+                id,
+                source,
+                failed_at: None.into(),
+            }) as _
+        }));
         self
     }
 
@@ -206,10 +215,10 @@ impl Builder {
     /// return it answers from what the data directory had, without waiting for any source.
     pub async fn start(self) -> Result<Backend, Error> {
         if let Some(mistake) = self.mistake {
-            return Err(Error::Setting(mistake));
+            return Err(Error::setting(mistake));
         }
         let (node, http) = (self.flags.node.clone(), self.flags.http);
-        let (_, mut config) = Loader::start(self.flags).map_err(Error::Setting)?;
+        let (_, mut config) = Loader::start(self.flags).map_err(Error::setting)?;
         config.http.all = Vec::from_iter(http);
         config.names.own_addresses.clear();
 

@@ -16,7 +16,7 @@ use hickory_server::zone_handler::ZoneHandler;
 
 pub use builder::Builder;
 pub use handlers::Handler;
-pub use service::{Endpoint, Kind, Port, Service};
+pub use service::{Endpoint, InvalidService, Kind, Port, Service};
 pub use source::{Feed, FeedError, Source};
 pub use subscription::{Event, Subscription};
 
@@ -58,7 +58,7 @@ impl Backend {
     }
 
     /// Calls `callback` with [`Event::Added`] for each service there is, and then for each change,
-    /// until the subscription is dropped. Queries already see a change by then.
+    /// until the subscription is dropped or the backend stops. Queries already see a change by then.
     ///
     /// It runs on a thread of its own, and may block. While it is behind, several changes to one
     /// service become one event, so it never holds up the backend or falls further behind than

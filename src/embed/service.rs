@@ -62,6 +62,11 @@ pub struct Port {
     pub number: u16,
 }
 
+/// Its message names the field.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidService(String);
+
 impl Kind {
     pub(super) fn platform(self) -> Platform {
         match self {
@@ -137,6 +142,11 @@ impl Service {
             ports: Vec::new(),
             endpoints: Vec::new(),
         }
+    }
+
+    /// Whether a [`Feed`](crate::Feed) would take it.
+    pub fn check(&self) -> Result<(), InvalidService> {
+        self.to_objects().map(drop).map_err(InvalidService)
     }
 
     /// Nothing for slices whose Service does not exist.

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
+use arc_swap::ArcSwapOption;
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::Service;
+use super::{Kind, Service};
 use crate::BoxError;
 use crate::model::{ObjectId, SourceId};
 use crate::source::{self, Backoff, Publisher, SinkError, Wanted};
@@ -18,28 +19,37 @@ use crate::source::{self, Backoff, Publisher, SinkError, Wanted};
 /// How often a source that runs is taken to be current.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// How long after a failure this node is not offered the leadership.
+const DOUBT: Duration = Duration::from_secs(60);
+
 /// Somewhere that services come from. Add one with [`Builder::source`](crate::Builder::source).
 ///
 /// What it gives is stored and replicated like an API server's objects, and served after a restart
-/// before it has run again.
+/// before it has run again. That holds even if it is no longer added, so to remove a source, first
+/// run it once with no services.
 pub trait Source: Send + Sync + 'static {
     /// Gives `feed` every service with [`Feed::replace`], and then each change.
     ///
     /// It runs only on the leader of a group, and is dropped when that stops leading. After an error
     /// or a panic it is run again, with growing pauses, and its last services are served meanwhile.
-    /// Returning `Ok` says that there will be no more changes.
+    /// A leader on which it fails hands over to a voter on which it has not. Without a quorum it runs
+    /// nowhere. Returning `Ok` says that there will be no more changes.
     fn run(&self, feed: &mut Feed<'_>) -> impl Future<Output = Result<(), BoxError>> + Send;
 }
 
 /// Takes a [`Source`]'s services. Each call returns once queries see the change.
 ///
-/// A service with a bad field harms no other: it keeps its last good version, and is reported in the
-/// log, the status and the metrics.
+/// A call that is cancelled may still take effect, and later calls come after it.
+///
+/// A service with a bad field is no error, so that it harms no other: it keeps its last good version,
+/// and is reported in the log, the status and the metrics. [`Service::check`] tells beforehand.
 pub struct Feed<'a> {
     publisher: &'a Publisher<'a>,
     has_listed: &'a AtomicBool,
     /// Why nothing more can be written in this term.
     failure: Option<SinkError>,
+    /// A call was cancelled, so its write may still be on its way.
+    is_unsettled: bool,
 }
 
 /// Why a change was not taken. Return it from [`Source::run`].
@@ -55,18 +65,16 @@ pub enum FeedError {
 }
 
 /// Those of its spec and its endpoints.
-fn ids(service: &Service) -> [ObjectId; 2] {
-    let Service {
-        kind,
-        namespace,
-        name,
-        ..
-    } = service;
+fn ids_of(kind: Kind, namespace: &str, name: &str) -> [ObjectId; 2] {
     let key = format!("{kind:?}/{namespace}/{name}").to_ascii_lowercase();
     [
         ObjectId::new(&key),
         ObjectId::new(format!("{key} endpoints")),
     ]
+}
+
+fn ids(service: &Service) -> [ObjectId; 2] {
+    ids_of(service.kind, &service.namespace, &service.name)
 }
 
 impl Feed<'_> {
@@ -80,6 +88,7 @@ impl Feed<'_> {
             given.extend(ids(&service));
             wanted.extend(self.convert(&service));
         }
+        self.settle().await;
         wanted.extend(self.publisher.all_but(|id| given.contains(id)));
         self.publisher
             .report
@@ -95,9 +104,14 @@ impl Feed<'_> {
         self.change(self.convert(service)).await
     }
 
-    /// Deletes the service that has this one's kind, namespace and name, if there is one.
-    pub async fn delete(&mut self, service: &Service) -> Result<(), FeedError> {
-        let ids = ids(service);
+    /// Deletes one service, if it exists.
+    pub async fn delete(
+        &mut self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), FeedError> {
+        let ids = ids_of(kind, namespace, name);
         self.publisher.report.set_problem(&ids[0], None);
         self.change(ids.map(|id| (id, None)).into()).await
     }
@@ -119,13 +133,24 @@ impl Feed<'_> {
         }
     }
 
+    /// What is written next is the difference from the records, so they must have every earlier write.
+    async fn settle(&mut self) {
+        if self.is_unsettled && self.failure.is_none() {
+            self.failure = self.publisher.settle().await.err();
+            self.is_unsettled = false;
+        }
+    }
+
     async fn publish(&mut self, wanted: Wanted) -> Result<(), FeedError> {
+        self.settle().await;
         if self.failure.is_none() {
+            self.is_unsettled = true;
             self.failure = self
                 .publisher
                 .publish(wanted, SystemTime::now().into(), None)
                 .await
                 .err();
+            self.is_unsettled = false;
         }
         self.failure
             .as_ref()
@@ -142,6 +167,7 @@ impl std::fmt::Debug for Feed<'_> {
 pub struct Adapter<S> {
     pub id: SourceId,
     pub source: S,
+    pub failed_at: ArcSwapOption<Instant>,
 }
 
 impl<S: Source> Adapter<S> {
@@ -155,6 +181,7 @@ impl<S: Source> Adapter<S> {
             publisher,
             has_listed,
             failure: None,
+            is_unsettled: true,
         };
         let outcome = AssertUnwindSafe(async { self.source.run(&mut feed).await })
             .catch_unwind()
@@ -197,19 +224,23 @@ impl<S: Source> source::Source for Adapter<S> {
         false
     }
 
-    /// There is no way to tell but to run it.
+    /// There is no way to tell but to have run it.
     async fn probe(&self) -> bool {
-        true
+        self.failed_at
+            .load()
+            .as_ref()
+            .is_none_or(|at| at.elapsed() > DOUBT)
     }
 
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
         let mut backoff = Backoff::default();
         loop {
-            let (has_listed, started) = (AtomicBool::new(false), tokio::time::Instant::now());
+            let (has_listed, started) = (AtomicBool::new(false), Instant::now());
             let error = tokio::select! {
                 error = self.attempt(publisher, &has_listed) => error?,
                 error = keep_current(publisher, &has_listed) => error?,
             };
+            self.failed_at.store(Some(Instant::now().into()));
             publisher.report.failed(&*error);
             if started.elapsed() > HEARTBEAT {
                 backoff = Backoff::default();

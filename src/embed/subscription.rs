@@ -28,7 +28,17 @@ pub enum Event {
 
 /// Keeps a callback subscribed. After it is dropped, at most one more call begins.
 #[must_use = "the callback stops when this is dropped"]
-pub struct Subscription(#[expect(dead_code, reason = "it is only kept alive")] Arc<Inbox>);
+pub struct Subscription(Weak<Hub>, Weak<Inbox>);
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(hub) = self.0.upgrade() {
+            lock(&hub.0)
+                .inboxes
+                .retain(|inbox| Arc::as_ptr(inbox) != self.1.as_ptr());
+        }
+    }
+}
 
 type Stored = Option<Arc<store::Service>>;
 
@@ -45,7 +55,8 @@ pub struct Hub(Mutex<State>);
 struct State {
     /// What a new subscriber begins with.
     services: BTreeMap<ServiceKey, Arc<store::Service>>,
-    inboxes: Vec<Weak<Inbox>>,
+    /// A callback's thread ends with its inbox.
+    inboxes: Vec<Arc<Inbox>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -71,15 +82,13 @@ impl Hub {
             Some(service) => state.services.insert(key.clone(), Arc::clone(service)),
             None => state.services.remove(key),
         };
-        let add =
-            |inbox: Arc<Inbox>| inbox.add(key, event.before().cloned(), event.after().cloned());
-        state
-            .inboxes
-            .retain(|inbox| inbox.upgrade().map(add).is_some());
+        for inbox in &state.inboxes {
+            inbox.add(key, event.before().cloned(), event.after().cloned());
+        }
     }
 
     pub fn subscribe(
-        &self,
+        self: &Arc<Self>,
         callback: impl FnMut(Event) + Send + 'static,
     ) -> std::io::Result<Subscription> {
         let (wake, woken) = mpsc::sync_channel(1);
@@ -94,9 +103,9 @@ impl Hub {
         for (key, service) in &state.services {
             inbox.add(key, None, Some(Arc::clone(service)));
         }
-        state.inboxes.retain(|inbox| inbox.strong_count() > 0);
-        state.inboxes.push(Arc::downgrade(&inbox));
-        Ok(Subscription(inbox))
+        let subscription = Subscription(Arc::downgrade(self), Arc::downgrade(&inbox));
+        state.inboxes.push(inbox);
+        Ok(subscription)
     }
 }
 

@@ -223,6 +223,14 @@ impl Cache {
         entry
     }
 
+    pub fn inherit(&self, earlier: &Self, new_key: impl Fn(&Key) -> Option<Key>) {
+        for (key, entry) in &earlier.entries {
+            new_key(&key)
+                .into_iter()
+                .for_each(|key| self.entries.insert(key, Arc::clone(&entry)));
+        }
+    }
+
     /// How many successes and denials are held.
     pub fn counts(&self) -> [u64; 2] {
         self.entries.run_pending_tasks();

@@ -111,6 +111,13 @@ impl Forwarder {
         }))
     }
 
+    /// Takes over `earlier`'s replies. `routes` has what each of its routes is here, if it still is one.
+    pub fn inherit(&self, earlier: &Self, routes: &[Option<crate::model::RouteId>]) {
+        self.cache.inherit(&earlier.cache, |key| {
+            Some(key.on_route((*routes.get(key.route().0)?)?))
+        });
+    }
+
     /// How many calls of [`Self::fetch`] can be waiting at once.
     pub fn max_waiting(&self) -> usize {
         self.max_waiting

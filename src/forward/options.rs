@@ -58,6 +58,8 @@ pub struct TlsFiles {
     pub authorities: Option<PathBuf>,
     /// A certificate to show, and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
+    /// Of their contents, so that new ones make another route.
+    pub digest: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

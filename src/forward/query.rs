@@ -38,6 +38,10 @@ impl Key {
         }
     }
 
+    pub fn on_route(&self, route: RouteId) -> Self {
+        Self::new(route, Name::clone(&self.name), self.qtype, self.dnssec)
+    }
+
     pub fn route(&self) -> RouteId {
         self.route
     }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use prometheus::core::{Collector, Desc};
-use prometheus::proto::MetricFamily;
+use prometheus::proto::{Metric, MetricFamily};
 
 use super::dns::LocalSeries;
 
@@ -40,6 +40,18 @@ impl Shards {
     }
 }
 
+/// Each zone has about 150 of these series, and uses a few.
+const SPARSE: [&str; 2] = ["coredns_dns_requests_total", "coredns_dns_responses_total"];
+
+/// A rate misses what a series has when it first appears, and for failures that matters.
+fn is_worth_showing(series: &Metric) -> bool {
+    let is_always_shown = series
+        .get_label()
+        .iter()
+        .any(|label| matches!(label.value(), "A" | "SERVFAIL"));
+    is_always_shown || series.get_counter().get_value() > 0.0
+}
+
 /// One collector for all such series, as a registry asks its collectors in no fixed order.
 pub(super) struct Scraped {
     pub shards: Shards,
@@ -54,6 +66,13 @@ impl Collector for Scraped {
     fn collect(&self) -> Vec<MetricFamily> {
         let flush = |shard: &Weak<Shard>| shard.upgrade().map(|shard| shard.lock().flush());
         self.shards.all().retain(|shard| flush(shard).is_some());
-        self.series.iter().flat_map(|each| each.collect()).collect()
+        let mut families: Vec<_> = self.series.iter().flat_map(|each| each.collect()).collect();
+        for family in families
+            .iter_mut()
+            .filter(|family| SPARSE.contains(&family.name()))
+        {
+            family.mut_metric().retain(is_worth_showing);
+        }
+        families
     }
 }

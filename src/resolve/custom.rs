@@ -76,6 +76,11 @@ impl<'a> Lookup<'a, '_> {
         Name::from_labels(front.chain([cluster]).chain(zone.labels())).ok()
     }
 
+    fn has_general_entries(&self, name: NameRef<'_>) -> bool {
+        let general = self.in_cluster(name, EVERY_CLUSTER);
+        general.is_some_and(|general| self.store.domains_under(general.as_ref()).next().is_some())
+    }
+
     /// `depth` is that of `name` in the custom zone.
     pub(super) fn custom_entries(&self, name: NameRef<'_>, depth: usize) -> Entries<'a> {
         let zone = self.resolver.custom.name.as_ref();
@@ -120,6 +125,12 @@ impl<'a> Lookup<'a, '_> {
         if entries.is_empty() {
             let server = || RData::NS(NS(proto_name(self.resolver.bcs.name_server.as_ref())));
             return match qtype {
+                // Any cluster has names below it, if some stand for them all (RFC 8020).
+                _ if name.depth_in(zone.name.as_ref()) == Some(1)
+                    && self.has_general_entries(name) =>
+                {
+                    found(Vec::new())
+                }
                 _ if name != zone.name.as_ref() => {
                     Answer::no_such_name(Responder::Custom, zone.denial())
                 }

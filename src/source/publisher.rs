@@ -67,6 +67,19 @@ impl<'a> Publisher<'a> {
         gone.map(|(id, _)| (id.clone(), None)).collect()
     }
 
+    /// Returns once every earlier commit, awaited or not, is in the records.
+    pub async fn settle(&self) -> Result<(), SinkError> {
+        let source = self.report.source.clone();
+        self.sink
+            .commit(Batch {
+                source,
+                changes: Vec::new(),
+                synced_at: None,
+                version: None,
+            })
+            .await
+    }
+
     /// Commits the objects that differ, records that the source was then complete as of
     /// `synced_at`, and returns what was done.
     pub async fn publish(

@@ -155,6 +155,7 @@ fn answers_follow_skydns() {
         x.g.c1.bcscustom.com A       => NOERROR 192.0.2.6 | 192.0.2.7
         job.*.bcscustom.com A        => NOERROR 192.0.2.11 | 192.0.2.12
         job.c3.bcscustom.com A       => NXDOMAIN
+        c3.bcscustom.com A           => NOERROR
         any.c1.bcscustom.com A       => NOERROR 192.0.2.13
         any.c2.bcscustom.com A       => NOERROR 192.0.2.14
         ping.c1.bcscustom.com A      => SERVFAIL"#,
@@ -189,6 +190,7 @@ fn a_bad_request_names_the_field_and_writes_nothing() {
         ("[]".into(), "expected"),
         (json!({"messages": [good]}).to_string(), "domain is missing"),
         (body("a", &json!([])), "messages is missing"),
+        (body("a", &json!(vec![&good; 1001])), "at most 1000"),
         (named("a.example.org"), "outside the custom zone"),
         (named("a.notbcscustom.com"), "outside the custom zone"),
         (named("bcscustom.com"), "a label of its own"),
@@ -229,6 +231,7 @@ fn a_bad_request_names_the_field_and_writes_nothing() {
         ("", "domain is missing"),
         ("?domain=a.bcscustom.com&alias=x", "to delete one message"),
         ("/alias?domain=a.bcscustom.com&alias=", "alias is missing"),
+        ("?domain=a.bcscustom.com&alias=", "to delete one message"),
         ("?domain=bcscustom.com", "not found"),
     ] {
         let reply = call(server.http, "DELETE", rest, "");
@@ -237,6 +240,7 @@ fn a_bad_request_names_the_field_and_writes_nothing() {
             "{reply}"
         );
     }
+    assert_eq!(call(server.http, "PATCH", "", "")["code"], 405);
     assert_eq!(
         server.request("DELETE", "/v1/sources/custom-domains").0,
         409
@@ -383,5 +387,6 @@ fn its_own_listener_takes_a_certificate_from_its_authority_or_the_token() {
         ),
         "000 NXDOMAIN"
     );
+    wait_for(1, || server.logged("refused a TLS client").len());
     assert_eq!(post("c", "/v1/members/a/lead", &certified), "404 NXDOMAIN");
 }

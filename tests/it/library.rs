@@ -10,6 +10,7 @@ use bcsdns::prometheus::Registry;
 use bcsdns::{
     Backend, BoxError, Builder, Endpoint, Error, Event, Feed, Kind, Port, Service, Source,
 };
+use futures_util::FutureExt;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::sync::Mutex;
@@ -28,6 +29,8 @@ enum Step {
     Replace(Vec<Service>),
     Put(Service),
     Delete(Service),
+    /// Begins a put, and does not wait for it.
+    Abandon(Service),
     Fail,
     Panic,
 }
@@ -41,7 +44,11 @@ impl Source for Puppet {
             match step {
                 Step::Replace(all) => feed.replace(all).await?,
                 Step::Put(service) => feed.put(&service).await?,
-                Step::Delete(service) => feed.delete(&service).await?,
+                Step::Delete(service) => {
+                    feed.delete(service.kind, &service.namespace, &service.name)
+                        .await?
+                }
+                Step::Abandon(service) => drop(feed.put(&service).now_or_never()),
                 Step::Fail => return Err("the inventory is down".into()),
                 Step::Panic => panic!("on purpose"),
             }
@@ -219,11 +226,29 @@ fn a_source_is_not_denied_before_it_lists_and_is_served_through_its_failures_and
     }
     let mut broken = service("db", 9);
     broken.endpoints[0].hostname = Some("a b".into());
+    assert!(
+        broken
+            .check()
+            .unwrap_err()
+            .to_string()
+            .starts_with("hostname")
+    );
     send(Step::Replace(vec![broken]));
     wait_for("NXDOMAIN", || ask(mounts[1], "old"));
     assert_eq!(ask(mounts[0], "db"), "NOERROR 192.0.2.1");
 
+    send(Step::Abandon(service("brief", 4)));
+    send(Step::Delete(service("brief", 4)));
+    send(Step::Put(service("last", 5)));
+    wait_for("NOERROR 192.0.2.5", || ask(mounts[0], "last"));
+    assert_eq!(ask(mounts[0], "brief"), "NXDOMAIN");
+
+    let (sender, events) = mpsc::channel();
+    let _outlasting = backend
+        .subscribe(move |event| _ = sender.send(event))
+        .unwrap();
     host.runtime.block_on(backend.shutdown());
+    wait_for(Err(mpsc::TryRecvError::Disconnected), || events.try_recv());
     let (_silent, source) = puppet();
     let again = host
         .start(host.builder("a").source("inventory", source))
@@ -295,6 +320,29 @@ fn subscribers_on_any_member_get_what_exists_then_changes_and_a_stuck_one_holds_
 }
 
 #[test]
+fn a_leader_whose_source_fails_hands_over_to_a_voter_whose_source_works() {
+    let (host, (good, working), (_, failing)) = (Host::new(), puppet(), puppet());
+    good.blocking_send(Step::Replace(vec![service("db", 1)]))
+        .unwrap();
+    let first = host
+        .start(
+            host.builder("a")
+                .source("inventory", failing)
+                .peer_listen(ANY_PORT),
+        )
+        .unwrap();
+    let second = host
+        .builder("b")
+        .source("inventory", working)
+        .peer_listen(ANY_PORT);
+    let _second = host
+        .start(second.join(first.peer_address().unwrap()))
+        .unwrap();
+    let mount = host.mount(first.request_handler());
+    wait_for("NOERROR 192.0.2.1", || ask(mount, "db"));
+}
+
+#[test]
 fn errors_are_typed_and_a_shutdown_frees_the_registry_the_directory_and_the_ports() {
     let (host, registry) = (Host::new(), Registry::new());
     host.home
@@ -316,7 +364,10 @@ fn errors_are_typed_and_a_shutdown_frees_the_registry_the_directory_and_the_port
         assert_eq!(held.unwrap().get_metric()[0].get_gauge().get_value(), 1.0);
 
         let error = |builder| host.start(builder).unwrap_err();
-        assert!(matches!(error(host.builder("a")), Error::DataDirInUse(_)));
+        assert!(matches!(
+            error(host.builder("a")),
+            Error::DataDirInUse { .. }
+        ));
         assert!(matches!(
             error(host.builder("b").registry(&registry)),
             Error::Metrics(_)
@@ -329,11 +380,11 @@ fn errors_are_typed_and_a_shutdown_frees_the_registry_the_directory_and_the_port
             Error::Source(_)
         ));
         assert!(
-            matches!(error(host.builder("b").cluster_id("a.b")), Error::Setting(text) if text.starts_with("cluster_id"))
+            matches!(error(host.builder("b").cluster_id("a.b")), Error::Setting { message, .. } if message.starts_with("cluster_id"))
         );
         assert!(matches!(
             error(host.builder("b").source("zones", puppet().1)),
-            Error::Setting(_)
+            Error::Setting { .. }
         ));
         host.runtime.block_on(backend.shutdown());
         assert!(registry.gather().is_empty());

@@ -9,6 +9,8 @@ use crate::config::MAX_TTL;
 use crate::model::{DomainEntry, Host, Label, Name, NameError, ObjectId};
 use crate::source::{Field, quoted};
 
+/// A request is one log entry, and a follower that takes long over one calls an election.
+const MAX_MESSAGES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_GROUP_BYTES: usize = 255;
 
@@ -170,6 +172,11 @@ pub fn entries(zone: &Name, body: &[u8]) -> Result<BTreeMap<ObjectId, DomainEntr
     let domain = name_in(zone, &text).map_err(|cause| field.invalid(cause))?;
     if domain == *zone || text.starts_with('*') {
         return Err(field.invalid("it needs a label of its own in front"));
+    }
+    if messages.items()?.count() > MAX_MESSAGES {
+        return Err(format!(
+            "messages: a request has at most {MAX_MESSAGES}; send the rest in another"
+        ));
     }
     let keyed = |item| entry(&domain, &item).map(|entry| (entry.id(), entry));
     let entries: BTreeMap<_, _> = messages.items()?.map(keyed).collect::<Result<_, _>>()?;

@@ -90,6 +90,12 @@ pub fn router(node: &Arc<Node>) -> Router<Arc<Node>> {
         )
         .route("/bcsdns/v1/domains/alias", delete(delete_alias))
         .route("/bcsdns/v1/domains/subdomains", get(list))
+        .method_not_allowed_fallback(async || {
+            Failure(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route lacks that method".into(),
+            )
+        })
         .route_layer(middleware::from_fn_with_state(
             Arc::clone(node),
             access::guard_domains,
@@ -262,7 +268,9 @@ async fn remove(node: &Node, selection: Selection) -> Outcome {
 
 async fn delete_domain(State(node): Shared, uri: Uri) -> Outcome {
     // bcs-dns ignores it, and deletes more than the caller meant.
-    if parameter(&uri, "alias").is_some() {
+    if form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+        .any(|(key, _)| key == "alias")
+    {
         return Err(
             String::from("alias: to delete one message, use /bcsdns/v1/domains/alias").into(),
         );

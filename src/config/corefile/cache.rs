@@ -44,10 +44,13 @@ fn prefetch(option: &Line) -> Result<Prefetch, String> {
 
 fn serve_stale(option: &Line) -> Result<Stale, String> {
     let args = option.args("[DURATION] [immediate|verify]")?;
-    let window = args.first().map(|word| word.read(duration)).transpose()?;
+    let timed = args
+        .first()
+        .filter(|word| args.len() == 2 || !word.text.starts_with(char::is_alphabetic));
+    let window = timed.map(|word| word.read(duration)).transpose()?;
     Ok(Stale {
         window: window.unwrap_or(Duration::from_secs(3600)),
-        at_once: match args.get(1) {
+        at_once: match args.get(usize::from(timed.is_some())) {
             Some(mode) if mode.text == "verify" => false,
             Some(mode) if mode.text != "immediate" => {
                 return Err(mode.unknown("mode", &["immediate", "verify"]));
@@ -96,6 +99,7 @@ pub fn cache(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
                     .0
                     .extend(zones::zones(&args[1..], &Zones::all())?.0);
             }
+            "keepttl" => return Err(option.lacked("remove it: TTLs count down")),
             "servfail" if option.arg("DURATION")?.read(duration)?.is_zero() => {}
             "servfail" => draft.warn(&option.name, "it has no effect: failures are never cached"),
             _ => {

@@ -1,9 +1,9 @@
 //! `forward`, its older form `proxy`, and `loop`.
 
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use rustls::pki_types::ServerName;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::lexer::Word;
 use super::syntax::Line;
@@ -18,6 +18,9 @@ use crate::pem;
 const OPTIONS: &str = "except force_tcp prefer_udp max_concurrent policy tls tls_servername protocol \
                        health_check max_fails expire fail_timeout spray";
 
+/// What CoreDNS's `max_concurrent 0` stands for.
+const NO_LIMIT: usize = u16::MAX as usize;
+
 /// Each word is an address, or a file in resolv.conf form.
 pub fn upstreams(draft: &mut Draft<'_>, words: &[Word]) -> Result<Vec<Address>, String> {
     let mut all = Vec::new();
@@ -31,12 +34,37 @@ pub fn upstreams(draft: &mut Draft<'_>, words: &[Word]) -> Result<Vec<Address>, 
             file_text(Path::new(file)).map_err(|cause| cause.to_string())
         };
         let addresses = parse_addresses(text.as_ref().unwrap_or(&word.text), read);
-        all.extend(addresses.map_err(|cause| word.says(cause))?);
+        match (addresses, draft.files.upstreams.get(&word.text)) {
+            (Ok(addresses), _) => _ = draft.files.upstreams.insert(word.text.clone(), addresses),
+            (Err(cause), Some(_)) => {
+                draft.config.outdated =
+                    Some(word.says(format_args!("{cause}; its last upstreams are used")))
+            }
+            (Err(cause), None) => return Err(word.says(cause)),
+        }
+        all.extend(
+            draft
+                .files
+                .upstreams
+                .get(&word.text)
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
     }
     Ok(all)
 }
 
-fn tls_files(option: &Line) -> Result<TlsFiles, String> {
+fn tls_files(draft: &mut Draft<'_>, option: &Line) -> Result<TlsFiles, String> {
+    let read = |word: &Word| {
+        draft
+            .files
+            .watched
+            .add_file(Path::new(&word.text), INTERVAL);
+        file_text(Path::new(&word.text)).unwrap_or_default()
+    };
+    let digest = (!option.args.is_empty())
+        .then(|| xxh3_64(String::from_iter(option.args.iter().map(read)).as_bytes()));
     let certificates = |word: &Word| {
         word.read(|path| pem::certificates(path.as_ref()).map(|_| PathBuf::from(path)))
     };
@@ -49,6 +77,7 @@ fn tls_files(option: &Line) -> Result<TlsFiles, String> {
     Ok(TlsFiles {
         authorities,
         identity,
+        digest,
     })
 }
 
@@ -67,9 +96,12 @@ pub fn forward(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
             // UDP always comes first here, whatever the client used.
             "prefer_udp" => _ = option.flag()?,
             "max_concurrent" => {
-                route.max_concurrent = option.arg("MAX")?.parse::<NonZeroUsize>()?.get()
+                route.max_concurrent = match option.arg("MAX")?.parse::<usize>()? {
+                    0 => NO_LIMIT,
+                    most => most.min(NO_LIMIT),
+                }
             }
-            "tls" => route.tls = tls_files(option)?,
+            "tls" => route.tls = tls_files(draft, option)?,
             "tls_servername" => {
                 server_name = Some(
                     option
@@ -103,6 +135,9 @@ pub fn forward(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
                     "it has no effect: health checks and connections have fixed times",
                 );
             }
+            "next" | "failover" | "failfast_all_unhealthy_upstreams" => {
+                return Err(option.lacked("any error from an upstream has the next one asked"));
+            }
             _ => return Err(option.unknown_option(line, OPTIONS)),
         }
     }
@@ -132,7 +167,8 @@ pub fn forward(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
                 "an earlier line takes all these names; put this one first",
             );
         }
-        each.route.domain = domain;
+        draft.warn_if_outside(&from[0], &domain);
+        (each.from, each.route.domain) = (domain.clone(), domain);
         draft.block.forwards.push(each.clone());
     }
     Ok(())

@@ -68,10 +68,14 @@ pub fn kubernetes(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
                 ));
             }
             "namespace_labels" => {
-                return Err(option
-                    .name
-                    .says("bcsdns lacks this option; list the namespaces with namespaces"));
+                return Err(option.lacked("list the namespaces with namespaces"));
             }
+            "noendpoints" => return Err(option.lacked("remove it: endpoints are always watched")),
+            "cidrs" => return Err(option.lacked("list the networks among the zones of kubernetes")),
+            "cluster" => draft.warn(
+                &option.name,
+                "it has no effect here; bcsscheduler has the cluster's id",
+            ),
             _ if bcs::warn_if_replaced(draft, option) => {}
             _ => return Err(option.unknown_option(line, OPTIONS)),
         }

@@ -95,6 +95,8 @@ struct Draft<'a> {
     firsts: &'a mut BTreeMap<String, (Word, String)>,
     /// Those of its heading, which are the default of most directives.
     zones: Zones,
+    ports: Vec<u16>,
+    has_rewrites: bool,
     binds: Vec<IpAddr>,
     block: ServerBlock,
     /// The `upstream` options of BCS's directives, which come before any `forward`.
@@ -106,6 +108,46 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn warn(&mut self, word: &Word, what: &str) {
         self.config.warnings.insert(word.says(what));
+    }
+
+    fn warn_if_outside(&mut self, word: &Word, zone: &Name) {
+        let overlaps = |own: &Name| own.as_ref().is_in(zone) || zone.as_ref().is_in(own);
+        if !self.has_rewrites && !self.zones.0.iter().any(overlaps) {
+            self.warn(
+                word,
+                &format!("it has no effect, as no name in {zone} comes to this block"),
+            );
+        }
+    }
+
+    /// bcs-dns's manual names the server itself as an upstream, which could only loop.
+    fn drop_own_upstreams(&mut self, word: &Word) {
+        let is_bound = |ip: IpAddr| {
+            self.binds.is_empty()
+                || self
+                    .binds
+                    .iter()
+                    .any(|each| *each == ip || each.is_unspecified())
+        };
+        let is_own = |to: SocketAddr| {
+            to.ip().is_loopback() && is_bound(to.ip()) && self.ports.contains(&to.port())
+        };
+        let mut has_own = false;
+        for each in &mut self.upstreams {
+            has_own |= each
+                .route
+                .upstreams
+                .extract_if(.., |to| is_own(to.socket))
+                .count()
+                > 0;
+            self.block.rules.custom_passes &=
+                !each.route.upstreams.is_empty() || each.from != self.config.names.custom_zone;
+        }
+        self.upstreams
+            .retain(|each| !each.route.upstreams.is_empty());
+        if has_own {
+            self.warn(word, "an upstream that is this server is left out");
+        }
     }
 
     /// Fails if the directive stands in another block with other `settings`.
@@ -145,6 +187,13 @@ impl Draft<'_> {
                 return Err(line.name.says("it can stand only once in a server block"));
             }
             read(self, line)?;
+        }
+        let mut options = directives
+            .iter()
+            .filter(|line| line.key().starts_with("bcs"))
+            .flat_map(Line::lines);
+        if let Some(option) = options.find(|option| option.key() == "upstream") {
+            self.drop_own_upstreams(&option.name);
         }
         // In CoreDNS these handle no query, and a block with no handler refuses its zone.
         if seen.is_subset(&["bind", "health", "ready", "reload"].into()) {
@@ -187,10 +236,10 @@ impl Draft<'_> {
         block.addresses = addresses.map(|ip| SocketAddr::new(ip, port)).collect();
         block.rules.zone.clone_from(zone);
         block.forwards.retain_mut(|each| {
-            if zone.as_ref().is_in(&each.route.domain) {
+            if zone.as_ref().is_in(&each.from) {
                 each.route.domain.clone_from(zone);
             }
-            each.route.domain.as_ref().is_in(zone)
+            each.route.domain.as_ref().is_in(zone) || !self.block.rules.rewrites.is_empty()
         });
         block
     }
@@ -228,6 +277,11 @@ pub fn interpret(
             files,
             firsts: &mut firsts,
             zones: Zones(Vec::new()),
+            ports: keys
+                .iter()
+                .map(|key| key.port.unwrap_or(default_port))
+                .collect(),
+            has_rewrites: server.lines().iter().any(|line| line.key() == "rewrite"),
             binds: Vec::new(),
             block: ServerBlock::new(Block::empty(Name::root())),
             upstreams: Vec::new(),
@@ -247,6 +301,16 @@ pub fn interpret(
         {
             let block = draft.block_for(&key.zone, key.port.unwrap_or(default_port));
             claim(&mut served, key.word, &block)?;
+            if draft
+                .config
+                .blocks
+                .iter()
+                .any(|other| splits_ipv4(other, &block) || splits_ipv4(&block, other))
+            {
+                return Err(key
+                    .word
+                    .says("0.0.0.0 overlaps [::]; give the blocks of one port the same bind"));
+            }
             draft.config.blocks.push(block);
         }
     }
@@ -257,6 +321,20 @@ pub fn interpret(
         config.http.all = HttpConfig::default().all;
     }
     Ok(config)
+}
+
+/// `[::]` takes IPv4 clients too, until another block takes them all with `0.0.0.0`.
+fn splits_ipv4(one: &ServerBlock, other: &ServerBlock) -> bool {
+    let mut wide = other
+        .addresses
+        .iter()
+        .filter(|each| each.is_ipv4() && each.ip().is_unspecified() && each.port() != 0);
+    wide.any(|v4| {
+        !one.addresses.contains(v4)
+            && one
+                .addresses
+                .contains(&(Ipv6Addr::UNSPECIFIED, v4.port()).into())
+    })
 }
 
 /// Notes which zones each address has, and fails if `block` cannot be served beside those.

@@ -11,6 +11,7 @@ use super::syntax::Line;
 use super::{Draft, zones};
 use crate::config::values::{duration, file_text, ttl};
 use crate::config::watched::{INTERVAL, Seen, Watched};
+use crate::forward::Address;
 use crate::model::{Name, Zones};
 use crate::resolve::{Hosts, ZoneFile};
 use crate::source::{ReadError, quoted, read_zone};
@@ -19,12 +20,16 @@ use crate::store::ZoneIndex;
 /// Lines of a hosts file that are reported one by one.
 const MAX_WARNINGS: usize = 10;
 
+const KEPT: &str = "; the last good version is served";
+
 /// What outlasts one reading of the Corefile.
 #[derive(Default)]
 pub struct Files {
     pub watched: Watched,
     /// The last good version of each zone, for as long as a block serves it.
     zones: BTreeMap<(PathBuf, Name), Loaded>,
+    /// The same of each word that names upstreams, which may be a file.
+    pub(super) upstreams: BTreeMap<String, Vec<Address>>,
 }
 
 struct Loaded {
@@ -61,7 +66,7 @@ impl Files {
             .flat_map(|each| self.watched.add_file(each, interval))
             .collect();
         let (index, problem) = match last {
-            Some(last) if last.seen == seen => (last.index, last.problem),
+            Some(last) if last.seen == seen || interval.is_zero() => (last.index, last.problem),
             last => {
                 let (conversion, includes) = read_zone(path, origin);
                 seen.truncate(1);
@@ -83,10 +88,7 @@ impl Files {
                         });
                         let cause = misplaced.or(problem).unwrap_or_default();
                         let last = last.ok_or_else(|| cause.clone())?;
-                        (
-                            last.index,
-                            Some(format!("{cause}; the last good version is served")),
-                        )
+                        (last.index, Some(format!("{cause}{KEPT}")))
                     }
                 }
             }
@@ -123,7 +125,13 @@ pub fn file(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
     for origin in zones::zones(origins, &draft.zones)?.0 {
         let (index, problem) =
             path.read(|path| draft.files.zone(path.as_ref(), &origin, interval))?;
-        problem.iter().for_each(|problem| draft.warn(path, problem));
+        match problem {
+            Some(problem) if problem.ends_with(KEPT) => {
+                draft.config.outdated = Some(path.says(problem))
+            }
+            Some(problem) => draft.warn(path, &problem),
+            None => draft.warn_if_outside(path, &origin),
+        }
         let passes = passes.clone();
         draft.block.rules.files.push(ZoneFile { index, passes });
     }

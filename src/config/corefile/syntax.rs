@@ -89,6 +89,12 @@ impl Line {
             .map_or(Ok(()), |option| Err(option.unknown_option(self, "")))
     }
 
+    /// For an option that CoreDNS has.
+    pub fn lacked(&self, advice: &str) -> String {
+        self.name
+            .says(format_args!("bcsdns lacks this option; {advice}"))
+    }
+
     /// `known` are the options of `directive`, with spaces between them.
     pub fn unknown_option(&self, directive: &Self, known: &str) -> String {
         let known: Vec<_> = known.split_whitespace().collect();

@@ -143,6 +143,8 @@ fn an_error_names_the_line_and_the_word_and_says_what_would_do() {
         errors; }                           => 4: "}": there is no block to close
         }; . {                              => 3: ".": the block at Corefile:1 already has this zone
         }; a.test {; bind 127.0.0.1         => 3: "a.test": 127.0.0.1:53 overlaps [::]:53
+        }; a.test {; bind 0.0.0.0           => 3: "a.test": 0.0.0.0 overlaps [::]
+        cache {; keepttl; }                 => 3: "keepttl": bcsdns lacks this option
         }; tls://a.test {                   => 3: "tls://a.test": only dns:// is served
         }; a.test:99999 {                   => 3: "a.test:99999": expected a port
         kubernetes a; }; b {; kubernetes b {; ttl 9; } => 5: "kubernetes": its options differ from those at Corefile:2
@@ -207,6 +209,59 @@ fn the_defaults_are_those_of_coredns() {
     let block = &config.blocks[0];
     assert_eq!(block.forwards[0].route.order, Order::Random);
     assert!(block.cache == Default::default() && !block.rules.rotates);
+}
+
+#[test]
+fn http_routes_on_one_port_share_its_widest_socket() {
+    let config = read(". {\nprometheus\nhealth :9153\nready 0.0.0.0:9153\n}").unwrap();
+    let listeners = Vec::from_iter(config.http.listeners());
+    assert!(
+        matches!(listeners[..], [(address, routes)] if address.to_string() == "[::]:9153" && routes.all && routes.ready)
+    );
+}
+
+#[test]
+fn what_can_have_no_effect_gets_a_warning() {
+    for (text, expected) in [
+        (
+            "a.test {\nforward b.test 192.0.2.1\n}",
+            "no name in b.test. comes to this block",
+        ),
+        (
+            ". {\nbcscustom c {\nupstream localhost:53\nfallthrough\n}\n}",
+            "an upstream that is this server",
+        ),
+    ] {
+        let config = read(text).unwrap();
+        assert!(
+            config.warnings.len() == 1
+                && config.warnings.iter().all(|each| each.contains(expected)),
+            "{text}"
+        );
+        assert!(config.blocks[0].forwards.is_empty());
+    }
+}
+
+#[test]
+fn new_contents_of_a_tls_file_make_another_route() {
+    let folder = tempfile::tempdir().unwrap();
+    let route = || {
+        let (path, authority) = (
+            folder.path().join("ca.crt"),
+            rcgen::generate_simple_self_signed([]).unwrap(),
+        );
+        std::fs::write(&path, authority.cert.pem()).unwrap();
+        read(format!(
+            ". {{\nforward . tls://192.0.2.1 {{\ntls {}\n}}\n}}",
+            path.display()
+        ))
+        .unwrap()
+        .blocks[0]
+            .forwards[0]
+            .route
+            .clone()
+    };
+    assert_ne!(route(), route());
 }
 
 #[test]

@@ -106,6 +106,9 @@ impl ForwardingFlags {
         );
         for block in &mut config.blocks {
             self.apply_to_cache(&mut block.cache);
+            if !block.rules.cache.zones.0.is_empty() {
+                block.rules.cache.clone_from(&block.cache.rules);
+            }
             for route in block.forwards.iter_mut().map(|each| &mut each.route) {
                 set(
                     &mut route.max_concurrent,

@@ -5,12 +5,14 @@ mod forwarding;
 mod kubernetes;
 mod node;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use itertools::Itertools;
 
 pub use forwarding::targets;
 pub use node::NodeFlags;
@@ -146,6 +148,33 @@ impl Flags {
                 &mut block.logs,
                 &self.query_log.clone().map(|path| vec![json_log(path)]),
             );
+        }
+        let mut served = BTreeSet::new();
+        for (block, address) in config.blocks.iter().flat_map(|block| {
+            block
+                .addresses
+                .iter()
+                .unique()
+                .map(move |each| (&block.rules, each))
+        }) {
+            if !served.insert((&block.zone, address)) {
+                return Err(format!(
+                    "--listen puts two server blocks for {} on {address}",
+                    block.zone
+                ));
+            }
+        }
+        let domain = self.kubernetes.cluster_domain.as_ref();
+        let serves = |domain: &Name, block: &ServerBlock| {
+            domain.as_ref().is_in(&block.rules.zone)
+                && block.rules.kubernetes.cover(domain.as_ref())
+        };
+        if let Some(domain) =
+            domain.filter(|domain| !config.blocks.iter().any(|block| serves(domain, block)))
+        {
+            return Err(format!(
+                "--cluster-domain: no server block with kubernetes has {domain}"
+            ));
         }
         self.forwarding.apply(config)
     }

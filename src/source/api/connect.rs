@@ -29,8 +29,8 @@ pub enum ConnectError {
     )]
     Kubeconfig { path: PathBuf, cause: String },
     #[error(
-        "cannot use --in-cluster: {cause}; run in a pod that has a service account token, or use \
-         --kubeconfig"
+        "cannot use the pod's own API server, as --in-cluster and a Corefile without kubeconfig do: \
+         {cause}; run in a pod that has a service account token, or use --kubeconfig"
     )]
     InCluster { cause: String },
 }

@@ -50,6 +50,11 @@ deep.corp.test {
     }
     forward . OUTSIDE
 }
+moved.test {
+    import common
+    rewrite name suffix .moved.test .outside.test answer auto
+    forward . STUB
+}
 bare.test {
     import common
 }
@@ -90,7 +95,7 @@ const NAMES: &str = "one.hosts.test also.hosts.test ONE.Hosts.test six.hosts.tes
     file.test www.file.test shadowed.file.test link.file.test out.file.test _s._tcp.file.test x.y.wild.file.test \
     b.empty.file.test absent.file.test x.child.file.test \
     alias.test x.alias.test gone.test www.old.test absent.old.test old.test www.away.test one.first.test one.second.test \
-    corp.test www.corp.test a.deep.corp.test b.deep.corp.test b.open.deep.corp.test notcorp.test x.bare.test x.logged.test \
+    corp.test www.corp.test a.deep.corp.test b.deep.corp.test b.open.deep.corp.test notcorp.test x.bare.test x.logged.test www.moved.test \
     www.outside.test x.excepted.test";
 const TYPES: [&str; 9] = ["A", "AAAA", "PTR", "TXT", "MX", "SRV", "CNAME", "NS", "SOA"];
 /// The other types of these are the subject of the comparison of Kubernetes names.

@@ -229,6 +229,9 @@ fn cache_caps_ttls_of_own_and_outside_names_except_where_it_is_disabled() {
         ["kept.test", "live.test"].map(|zone| upstream.asked(zone).len()),
         [1, 2]
     );
+    drop(server);
+    let server = home.serve_zones(&["--conf", "Corefile", "--cache-ttl", "80"]);
+    assert_eq!(ttls(&server, "api.prod.svc.cluster.local"), [80; 2]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::upstream_with;
 use crate::support::dns::{self, TRANSPORTS};
+use crate::support::group::Authority;
 use crate::support::server::{Home, Server};
 use crate::support::{endpoint, wait_for};
 
@@ -124,11 +125,38 @@ fn a_zone_file_an_import_and_a_swapped_symlink_are_followed_and_the_cache_is_kep
     zone("192.0.2.2");
     wait_for("NOERROR 192.0.2.2", || server.ask("www.z.test"));
     home.write("db", "www A (");
-    wait_for(1, || server.logged("the last good version is served").len());
+    wait_for(true, || {
+        reload_error(&server).contains("the last good version is served")
+    });
     home.write("a.part", "rewrite name a.z.test www.z.test");
     wait_for("NOERROR 192.0.2.2", || server.ask("a.z.test"));
-    mount("v2", "rewrite name b.z.test www.z.test");
+    mount(
+        "v2",
+        "rewrite name b.z.test www.z.test\n}\nstub.test {\nforward . 127.0.0.1:1",
+    );
     wait_for("NOERROR 192.0.2.2", || server.ask("b.z.test"));
     server.check("out.example.org A => NOERROR 192.0.2.9");
     assert_eq!(upstream.asked("out.example.org").len(), 1);
+}
+
+#[test]
+fn the_files_of_forward_are_followed_and_an_emptied_one_freezes_nothing() {
+    let (home, old, new) = (Home::new(), Authority::new(), Authority::new());
+    old.issue(&home, "tls", &old);
+    home.write("resolv.conf", "nameserver 127.0.0.99\n");
+    let tls = "forward tls.test tls://127.0.0.99 {\ntls tls/ca.crt\n}";
+    let server = home.serve_corefile(&with_host(
+        "192.0.2.1",
+        &format!("{tls}\nforward file.test resolv.conf"),
+    ));
+    new.issue(&home, "tls", &new);
+    wait_for(1, || server.logged("reloaded").len());
+
+    home.write("resolv.conf", "");
+    home.write("hosts", "192.0.2.3 b.test");
+    wait_for("NOERROR 192.0.2.3", || server.ask("b.test"));
+    wait_for(true, || {
+        reload_error(&server).contains("its last upstreams are used")
+    });
+    assert_eq!(server.status()["upstreams"][1]["address"], "127.0.0.99:53");
 }
