@@ -4,9 +4,10 @@ use std::error::Error;
 use std::io;
 
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1;
-use hyper::{Request, StatusCode, header};
+use hyper::http::request::Builder;
+use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
@@ -36,20 +37,35 @@ impl Connection {
         self.sender.is_closed()
     }
 
-    /// The caller sets the deadline.
+    /// Returns when the reply has begun. The caller sets the deadline.
+    pub async fn begin(
+        &mut self,
+        request: Builder,
+        body: Vec<u8>,
+    ) -> io::Result<Response<Incoming>> {
+        let request: Request<_> = request
+            .header(header::HOST, "bcsdns")
+            .body(body.into())
+            .map_err(io::Error::other)?;
+        self.sender.ready().await.map_err(|error| cause(&error))?;
+        self.sender
+            .send_request(request)
+            .await
+            .map_err(|error| cause(&error))
+    }
+
+    /// The same with the whole reply.
     pub async fn send(
         &mut self,
-        request: hyper::http::request::Builder,
+        request: Builder,
         body: Vec<u8>,
         max_reply_bytes: usize,
     ) -> io::Result<(StatusCode, Bytes)> {
-        let exchange = async {
-            let request: Request<_> = request.header(header::HOST, "bcsdns").body(body.into())?;
-            self.sender.ready().await?;
-            let (head, body) = self.sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, max_reply_bytes).collect().await?;
-            Ok::<_, Box<dyn Error + Send + Sync>>((head.status, body.to_bytes()))
-        };
-        exchange.await.map_err(|error| cause(&*error))
+        let (head, body) = self.begin(request, body).await?.into_parts();
+        let body = Limited::new(body, max_reply_bytes).collect().await;
+        Ok((
+            head.status,
+            body.map_err(|error| cause(&*error))?.to_bytes(),
+        ))
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::config::{Flags, Loader};
 use crate::forward::{self, CachePolicy, Forwarder, RouteOptions};
-use crate::metrics::ForwardMetrics;
+use crate::metrics::{DnsMetrics, ForwardMetrics};
 use crate::model::{
     Batch, Change, Claim, Command, Endpoint, EndpointSet, Name, Object, ObjectId, Platform,
     Records, RouteId, SourceId, Standing, Timestamp, Zones,
 };
 use crate::resolve::{Block, Forward, Options, PodNames, Resolver};
-use crate::store::{Expected, Store, Writer};
+use crate::serve::Backend;
+use crate::store::{Expected, Moment, Store, Writer};
 
 /// The claim to `namespace/name`.
 pub fn claim(key: &str) -> Claim {
@@ -21,6 +22,7 @@ pub fn claim(key: &str) -> Claim {
         namespace: namespace.parse().unwrap(),
         name: name.parse().unwrap(),
         standing: Standing::Own,
+        labels: Default::default(),
     }
 }
 
@@ -29,11 +31,13 @@ pub fn endpoints(key: &str, addresses: &[&str]) -> Object {
         address: address.parse().unwrap(),
         hostname: None,
         reverse: true,
+        pod: None,
         ports: [].into(),
     };
     Object::Endpoints(EndpointSet {
         claim: claim(key),
         endpoints: addresses.iter().map(endpoint).collect(),
+        left_out: [].into(),
         ports: [].into(),
     })
 }
@@ -135,7 +139,8 @@ pub struct Rig {
     pub store: Arc<Store>,
     pub writer: Writer,
     pub resolver: Arc<Resolver>,
-    records: Records,
+    pub records: Records,
+    pub moment: Moment,
 }
 
 impl Rig {
@@ -149,6 +154,7 @@ impl Rig {
             writer,
             resolver: Arc::new(Resolver::new(options.clone(), vec![block(&options)]).unwrap()),
             records: Records::default(),
+            moment: Moment::default(),
         }
     }
 
@@ -159,8 +165,19 @@ impl Rig {
         rig
     }
 
+    pub fn backend(&self, forwarder: Option<Arc<Forwarder>>) -> Backend {
+        Backend {
+            store: Arc::clone(&self.store),
+            resolver: Arc::clone(&self.resolver),
+            forwarder,
+            logs: [].into(),
+            metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
+        }
+    }
+
     pub fn apply(&mut self, command: Command) {
         let deltas = self.records.apply(command);
-        self.writer.apply(&deltas, Some(&self.records));
+        self.moment.index += 1;
+        self.writer.apply(&deltas, Some(&self.records), self.moment);
     }
 }

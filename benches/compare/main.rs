@@ -8,6 +8,7 @@ mod chart;
 mod cpu;
 mod figures;
 mod footprint;
+mod index;
 mod load;
 mod machine;
 mod propagation;
@@ -29,12 +30,14 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 11] = [
     ("scale", |_| footprint::ten_times_the_size()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
     ("flood", |_| stress::flood()),
     ("workers", |_| stress::workers()),
+    ("pods", |_| index::pods()),
+    ("watchers", |_| index::watchers()),
     ("cpu", |api| cpu::compare(api)),
     ("latency", |api| propagation::to_a_follower(api)),
     ("learners", |api| propagation::to_learners(api)),

@@ -198,8 +198,12 @@ impl Server {
         (micros / replies, replies / started.elapsed().as_secs_f64())
     }
 
-    fn get(&self, path: &str) -> String {
-        crate::support::http((self.address.ip(), HTTP_PORT).into(), "GET", path, "")
+    pub fn http(&self) -> SocketAddr {
+        (self.address.ip(), HTTP_PORT).into()
+    }
+
+    pub fn get(&self, path: &str) -> String {
+        crate::support::http(self.http(), "GET", path, "")
             .unwrap()
             .1
     }

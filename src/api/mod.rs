@@ -1,8 +1,14 @@
-//! HTTP: health, readiness, metrics, status and custom domains.
+//! HTTP: health, readiness, metrics, status, lists, watches, explanations, the page and custom domains.
 
 mod access;
 mod domains;
+mod explain;
+mod heavy;
 mod members;
+mod objects;
+mod page;
+mod parameters;
+mod rate;
 mod server;
 mod status;
 mod tls;
@@ -19,20 +25,30 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use tokio::sync::Semaphore;
 
 pub use access::read_token;
+pub use heavy::Heavy;
+pub use rate::{Rates, sample_rates};
 pub use server::serve;
+pub use status::share_status;
 pub use tls::DomainsTls;
 
-use crate::forward::Forwarder;
 use crate::metrics::ControlMetrics;
-use crate::model::{Command, DomainEntry, Label, Name, SourceId};
+use crate::model::{Command, DomainEntry, Label, Name, Pod, SourceId};
 use crate::replica::{Applied, Backup, Replica};
+use crate::serve::Backend;
 use crate::source::Report;
+use crate::store::Store;
 
 /// What the routes report on.
 pub struct Node {
     pub replica: Replica,
+    pub store: Arc<Store>,
+    /// A permit for each watch that may be open.
+    pub watchers: Arc<Semaphore>,
+    pub heavy: Heavy,
+    pub rates: Rates,
     pub settings: ArcSwap<Settings>,
     /// One for each source that this node is configured with.
     pub reports: Vec<Report>,
@@ -49,7 +65,12 @@ pub struct Node {
 pub struct Settings {
     pub cluster_id: Label,
     pub custom_zone: Name,
-    pub forwarder: Option<Arc<Forwarder>>,
+    /// The first listener's.
+    pub backend: Backend,
+    /// Those of pods' variables and labels.
+    pub pod_indexes: Vec<String>,
+    /// Some answers wait for pods, and so readiness does.
+    pub verifies_pods: bool,
     pub domains_tls: Option<DomainsTls>,
     /// Why the last change of the configuration is not applied.
     pub reload_error: Option<String>,
@@ -85,6 +106,8 @@ impl Node {
             return Some("not caught up with the group".into());
         }
         let waiting = self.reports.iter().map(|report| &report.source);
+        let waiting = waiting
+            .filter(|source| **source != Pod::source() || self.settings.load().verifies_pods);
         let waiting = waiting.filter(|source| applied.served.synced_at(source).is_none());
         let waiting: Vec<_> = waiting.map(SourceId::to_string).collect();
         (!waiting.is_empty()).then(|| format!("never synced: {}", waiting.join(", ")))
@@ -95,6 +118,7 @@ impl Node {
         status::Status::of(self).export(&self.metrics);
         self.settings
             .load()
+            .backend
             .forwarder
             .iter()
             .for_each(|each| each.export());
@@ -111,6 +135,14 @@ fn router(node: &Arc<Node>, routes: Routes) -> Router {
     if routes.all {
         router = router
             .route("/v1/status", get(status))
+            .route(
+                "/v1/status/leader",
+                get(async |State(node): Shared| Json(status::of_reader(&node).await)),
+            )
+            .route("/v1/explain", get(explain::explain))
+            .route("/v1/rates", get(rate::rates))
+            .merge(objects::router())
+            .merge(page::router())
             .route("/v1/snapshot", get(snapshot))
             .route("/v1/sources/{name}", delete(drop_source))
             .route("/v1/members/{name}", delete(members::remove))
@@ -134,6 +166,21 @@ fn router(node: &Arc<Node>, routes: Routes) -> Router {
 fn error(code: StatusCode, message: impl ToString) -> Response {
     let body = serde_json::json!({ "error": message.to_string() });
     (code, Json(body)).into_response()
+}
+
+/// Why a request is not carried out.
+struct Refusal(StatusCode, String);
+
+impl From<String> for Refusal {
+    fn from(message: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        error(self.0, self.1)
+    }
 }
 
 async fn ready(State(node): Shared) -> (StatusCode, String) {

@@ -1,6 +1,7 @@
 //! The body of `/v1/status`, and the gauges that say the same.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -126,9 +127,10 @@ impl Status {
             custom_messages: records.count(&custom),
             reload_error: settings.reload_error.clone(),
             upstreams: settings
+                .backend
                 .forwarder
                 .iter()
-                .flat_map(|each| each.status())
+                .flat_map(|each| each.status(None))
                 .collect(),
         }
     }
@@ -166,4 +168,25 @@ impl Status {
             }
         }
     }
+}
+
+/// Lets peers ask for this node's status.
+pub fn share_status(node: &Arc<Node>) {
+    let weak = Arc::downgrade(node);
+    let account = move || {
+        weak.upgrade()
+            .and_then(|node| serde_json::to_string(&Status::of(&node)).ok())
+    };
+    node.replica
+        .give_account(move || account().unwrap_or_default());
+}
+
+/// The status of the node that reads the sources: the leader's, or without one this node's.
+pub async fn of_reader(node: &Node) -> serde_json::Value {
+    let leaders = node
+        .replica
+        .leaders_account()
+        .await
+        .and_then(|text| text.parse().ok());
+    leaders.unwrap_or_else(|| serde_json::json!(Status::of(node)))
 }

@@ -1,41 +1,58 @@
 //! Who is let in, from addresses that no test on loopback can have.
 
+mod model;
+
 use axum::extract::Request;
+use tempfile::TempDir;
 use tower::ServiceExt;
 
 use super::*;
 use crate::replica::Options;
-use crate::store::Store;
+use crate::testing::{Rig, options};
 
-/// Each row has a client, whether it has a certificate, a method, a path and the status.
-async fn check(domains_are_open: bool, table: &str) {
+/// Every route, over the rig's store.
+async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
     let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
-    let (_, writer) = Store::new(Default::default());
+    let (_, unused) = Store::new(Default::default());
     let node = Node {
-        replica: Replica::open(Options::alone(directory.path(), "a"), writer)
+        replica: Replica::open(Options::alone(directory.path(), "a"), unused)
             .await
             .unwrap(),
         settings: ArcSwap::from_pointee(Settings {
             cluster_id: Label::LOCAL,
             custom_zone: "bcscustom.com".parse().unwrap(),
-            forwarder: None,
+            backend: rig.backend(None),
+            pod_indexes: vec!["env.appId".into()],
+            verifies_pods: false,
             domains_tls: None,
             reload_error: None,
         }),
         reports: Vec::new(),
+        store: Arc::clone(&rig.store),
+        watchers: Arc::new(Semaphore::new(1000)),
+        heavy: Heavy::default(),
+        rates: Rates::default(),
         token_file: None,
         domains_are_open,
         metrics: ControlMetrics::register(&registry).unwrap(),
         registry,
         draining: AtomicBool::new(false),
     };
-    let router = router(
-        &Arc::new(node),
-        Routes {
-            all: true,
-            ..Routes::default()
-        },
-    );
+    (
+        router(
+            &Arc::new(node),
+            Routes {
+                all: true,
+                ..Routes::default()
+            },
+        ),
+        directory,
+    )
+}
+
+/// Each row has a client, whether it has a certificate, a method, a path and the status.
+async fn check(domains_are_open: bool, table: &str) {
+    let (router, _directory) = routes(&Rig::synced(options()), domains_are_open).await;
     for row in table.lines() {
         let words: Vec<_> = row.split_whitespace().collect();
         let (address, is_certified) = (words[0].parse().unwrap(), words[1].parse().ok());
@@ -57,6 +74,10 @@ async fn only_health_readiness_and_metrics_are_open_beyond_loopback() {
                  192.0.2.7:1          -     POST   /v1/members/a/lead 403
                  192.0.2.7:1          -     GET    /metrics           200
                  192.0.2.7:1          -     GET    /v1/status         403
+                 192.0.2.7:1          -     GET    /                  403
+                 192.0.2.7:1          -     GET    /v1/pods           403
+                 192.0.2.7:1          -     GET    /v1/watch/services 403
+                 192.0.2.7:1          -     GET    /v1/explain        403
                  192.0.2.7:1          -     DELETE /v1/sources/zones  403
                  [::ffff:127.0.0.1]:1 -     GET    /v1/status         200
                  [::1]:1              -     DELETE /v1/sources/zones  404

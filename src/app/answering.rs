@@ -131,13 +131,23 @@ impl Answering {
         self.forwarding.as_ref().map(|(_, forwarder)| forwarder)
     }
 
-    pub fn settings(&self, config: &Config) -> Settings {
-        Settings {
+    pub fn settings(&self, config: &Config) -> Result<Settings, String> {
+        Ok(Settings {
             cluster_id: config.names.cluster_id.clone(),
             custom_zone: config.names.custom_zone.clone(),
-            forwarder: self.forwarder().cloned(),
+            backend: self
+                .backends
+                .first()
+                .ok_or("there is no zone to answer for")?
+                .clone(),
+            pod_indexes: config
+                .intake
+                .all_pod_indexes()
+                .map(|index| index.name)
+                .collect(),
+            verifies_pods: config.verifies_pods(),
             domains_tls: config.http.domains_tls.clone(),
             reload_error: None,
-        }
+        })
     }
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use prometheus::Registry;
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,7 +20,7 @@ use crate::config::{Config, NodeFlags};
 use crate::duty::{self, Sources};
 use crate::metrics::{ControlMetrics, server_label};
 use crate::replica::{self, Replica};
-use crate::serve::{Backend, DnsServer, EMBEDDED_SERVER, Sockets};
+use crate::serve::{DnsServer, EMBEDDED_SERVER, Sockets};
 use crate::source::{Report, Source};
 use crate::store::{Service, Store, Subscriber};
 use answering::{Answering, Lasting};
@@ -147,7 +148,11 @@ impl App {
         };
         let node = Arc::new(Node {
             replica,
-            settings: ArcSwap::from_pointee(answering.settings(&config)),
+            settings: ArcSwap::from_pointee(answering.settings(&config).map_err(Error::setting)?),
+            store: Arc::clone(&lasting.store),
+            watchers: Arc::new(Semaphore::new(open::max_watchers())),
+            heavy: Default::default(),
+            rates: Default::default(),
             reports: sources.iter().map(|source| report(&**source)).collect(),
             token_file: flags.api_token_file.clone(),
             domains_are_open: flags.open_custom_api,
@@ -174,6 +179,11 @@ impl App {
             app.listeners
                 .spawn(api::serve(listener, routes, Arc::clone(&app.node)));
         }
+        api::share_status(&app.node);
+        if app.http.is_some() {
+            app.listeners
+                .spawn(api::sample_rates(Arc::clone(&app.node)));
+        }
         app.check_upstreams();
         app.config
             .warnings
@@ -183,11 +193,6 @@ impl App {
         let [http, peer] = [app.http, peer].map(|address| address.map(|each| each.to_string()));
         tracing::info!(node = name, dns = %addresses, http, peer, workers, "listening");
         Ok(app)
-    }
-
-    /// What the first listener answers from.
-    pub fn backend(&self) -> Option<&Backend> {
-        self.answering.backends.first()
     }
 
     /// On the threads that answer queries, as queries reuse the connections that checks open.
@@ -211,13 +216,14 @@ impl App {
             return Err(format!("this change needs a restart: {what}"));
         }
         let answering = Answering::new(&config, &self.lasting, &self.answering)?;
+        let settings = answering.settings(&config)?;
         let earlier = std::mem::replace(&mut self.answering, answering);
         self.dns
             .iter()
             .for_each(|dns| dns.replace(self.answering.backends.clone()));
         self.node.settings.store(Arc::new(Settings {
             reload_error: self.node.settings.load().reload_error.clone(),
-            ..self.answering.settings(&config)
+            ..settings
         }));
         if earlier.forwarder().map(Arc::as_ptr) != self.answering.forwarder().map(Arc::as_ptr) {
             self.lasting.forward_metrics.clear();

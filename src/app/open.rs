@@ -8,14 +8,14 @@ use tokio::net::TcpListener;
 
 use crate::Error;
 use crate::api::Routes;
-use crate::config::{Config, NodeFlags};
+use crate::config::{Config, NodeFlags, Watch};
 use crate::listen::{self, BindError};
-use crate::model::Platform;
 use crate::replica::{Peering, Tls};
-use crate::source::{self, Api, ApiAccess, Folder, Informer, Source};
+use crate::source::{self, Api, Folder, Informer, Source, WithHistory};
 use crate::store::Expected;
 
 const MAX_TCP_CONNECTIONS: usize = 8192;
+const MAX_WATCHERS: usize = 4096;
 
 /// Adds to `sources`, and says which of them names must wait for.
 pub async fn sources(
@@ -29,21 +29,21 @@ pub async fn sources(
         expected.zones.push(folder.id());
         sources.push(Box::new(folder));
     }
-    let mut last: Option<(&ApiAccess, Arc<Api>)> = None;
+    let mut last: Option<(&Watch, Arc<Api>)> = None;
     for (&platform, watch) in &config.watches {
         let Some(access) = &watch.access else {
             continue;
         };
-        let api = match last.filter(|(known, _)| *known == access) {
+        let api = match last.filter(|(known, _)| known.access == watch.access) {
             Some((_, api)) => api,
             None => Api::connect(access.clone())
                 .await
                 .map_err(Error::of_source)?,
         };
-        let kinds = source::KINDS
+        for kind in source::KINDS
             .into_iter()
-            .chain(config.watches_pods().then_some(&source::POD));
-        for kind in kinds.filter(|kind| kind.platform == platform) {
+            .filter(|kind| kind.platform == platform)
+        {
             sources.push(Box::new(Informer::new(
                 api.clone(),
                 kind,
@@ -51,19 +51,20 @@ pub async fn sources(
                 watch.resync,
             )));
         }
-        last = Some((access, api));
+        last = Some((watch, api));
     }
-    if config.watches_pods()
-        && config
-            .watches
-            .get(&Platform::Kubernetes)
-            .is_none_or(|watch| watch.access.is_none())
-    {
-        tracing::warn!(
-            "pods are verified only against an API server, and none is watched for them"
-        );
-    }
+    // No service's name waits for pods. They come from where Services do, if those are watched.
     expected.services = sources.iter().map(|source| source.id()).collect();
+    match last {
+        _ if !config.watches_pods() => {}
+        Some((watch, api)) => {
+            let informer = Informer::new(api, &source::POD, intake, watch.resync);
+            sources.push(Box::new(WithHistory(informer, config.pod_history)));
+        }
+        None => {
+            tracing::warn!("pods come only from an API server; add --kubeconfig or --in-cluster")
+        }
+    }
     Ok(expected)
 }
 
@@ -72,6 +73,11 @@ pub async fn sources(
 pub fn eighth_of_descriptors() -> usize {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
     usize::try_from(limit).unwrap_or(usize::MAX) / 8
+}
+
+/// Half of what is left after those.
+pub fn max_watchers() -> usize {
+    (eighth_of_descriptors() / 2).min(MAX_WATCHERS)
 }
 
 pub fn max_connections() -> usize {

@@ -1,56 +1,15 @@
-//! The commands that talk to a running server.
+//! The commands that show and manage a running group.
 
-use std::fs;
-use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::{fs, io};
 
-use hyper::body::Bytes;
-use hyper::{Method, Request, header};
+use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use tabwriter::TabWriter;
 
 use super::Failure;
-use crate::api::read_token;
-use crate::http::Connection;
+use super::client::{Target, cell, table};
 use crate::replica::Backup;
-
-const MAX_REPLY_BYTES: usize = 1 << 30;
-/// Longer than a server takes to give up on a change itself.
-const TIMEOUT: Duration = Duration::from_secs(40);
-
-#[derive(clap::Args)]
-pub struct Target {
-    /// The HTTP address of any member
-    #[arg(long, env = "BCSDNS_HTTP", value_name = "ADDR", global = true)]
-    #[arg(default_value = "127.0.0.1:9153", value_parser = crate::config::address)]
-    http: SocketAddr,
-    /// A file with the server's token, if it has one
-    #[arg(
-        long,
-        env = "BCSDNS_API_TOKEN_FILE",
-        value_name = "FILE",
-        global = true
-    )]
-    api_token_file: Option<PathBuf>,
-    /// A table for people, or JSON for scripts
-    #[arg(
-        short,
-        long,
-        value_name = "FORMAT",
-        default_value = "table",
-        global = true
-    )]
-    output: Output,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Output {
-    Table,
-    Json,
-}
 
 #[derive(clap::Subcommand)]
 pub enum MemberCommand {
@@ -83,45 +42,6 @@ pub enum SnapshotCommand {
 }
 
 impl Target {
-    fn call(&self, method: Method, path: &str) -> Result<Bytes, Failure> {
-        let mut request = Request::builder().method(method).uri(path);
-        if let Some(file) = &self.api_token_file {
-            let value = format!("Bearer {}", read_token(file)?);
-            request = request.header(header::AUTHORIZATION, value);
-        }
-        // A server's own setting may name every address, which means this machine.
-        let address = match self.http.ip().is_unspecified() {
-            true => ([127, 0, 0, 1], self.http.port()).into(),
-            false => self.http,
-        };
-        let exchange = async {
-            let stream = tokio::net::TcpStream::connect(address).await?;
-            Connection::over(stream)
-                .await?
-                .send(request, Vec::new(), MAX_REPLY_BYTES)
-                .await
-        };
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build()?;
-        let reply = runtime.block_on(async { tokio::time::timeout(TIMEOUT, exchange).await? });
-        let (status, body) = reply.map_err(|cause| {
-            format!("cannot reach bcsdns at {address}: {cause}; give its address with --http")
-        })?;
-        if status.is_success() {
-            return Ok(body);
-        }
-        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(match body.get("error") {
-            Some(why) => cell(why).into(),
-            None => format!("{address} answered {status}").into(),
-        })
-    }
-
-    fn fetch_status(&self) -> Result<Value, Failure> {
-        let body = self.call(Method::GET, "/v1/status")?;
-        serde_json::from_slice(&body).map_err(|_| format!("{} is no bcsdns", self.http).into())
-    }
-
     pub fn snapshot(&self, command: &SnapshotCommand) -> Result<(), Failure> {
         let (SnapshotCommand::Save { file } | SnapshotCommand::Restore { file, .. }) = command;
         let unusable = |cause: &dyn std::error::Error| format!("cannot use {file:?}: {cause}");
@@ -134,7 +54,7 @@ impl Target {
         let done = match command {
             SnapshotCommand::Save { .. } => {
                 replace(file, &bytes).map_err(|cause| unusable(&cause))?;
-                let status = self.fetch_status()?;
+                let status = self.fetch("/v1/status")?;
                 let doubt =
                     "; it has no leader, so another node may have more: compare their `applied`";
                 let doubt = if status["leader"].is_null() {
@@ -158,19 +78,8 @@ impl Target {
         )
     }
 
-    fn print(&self, json: &Value, tables: &[Vec<Vec<String>>]) -> Result<(), Failure> {
-        if self.output == Output::Json {
-            return Ok(writeln!(io::stdout(), "{json:#}")?);
-        }
-        let line = |row: &Vec<String>| row.join("\t").trim_end().to_owned() + "\n";
-        let tables = tables.iter().map(|rows| rows.iter().map(line).collect());
-        let mut out = TabWriter::new(io::stdout());
-        out.write_all(tables.collect::<Vec<String>>().join("\n").as_bytes())?;
-        Ok(out.flush()?)
-    }
-
     pub fn status(&self) -> Result<(), Failure> {
-        let status = self.fetch_status()?;
+        let status = self.fetch("/v1/status")?;
         let keys =
             "node role leader term ready applied digest error joinError reloadError".split(' ');
         let summary = keys.filter(|key| status.get(key).is_some());
@@ -193,7 +102,7 @@ impl Target {
     pub fn member(&self, command: &MemberCommand) -> Result<(), Failure> {
         let (method, node, action, done) = match command {
             MemberCommand::List => {
-                let status = self.fetch_status()?;
+                let status = self.fetch("/v1/status")?;
                 return self.print(&status["members"], &[members(&status)]);
             }
             MemberCommand::Remove { node } => (Method::DELETE, node, "", "removed"),
@@ -218,21 +127,4 @@ fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
 fn members(status: &Value) -> Vec<Vec<String>> {
     let columns = ["node", "voter", "address", "lag", "error"];
     table(&status["members"], &columns)
-}
-
-fn table(items: &Value, columns: &[&str]) -> Vec<Vec<String>> {
-    let heading = |column: &&str| column.replace("Seconds", "(s)").to_uppercase();
-    let row = |item: &Value| columns.iter().map(|key| cell(&item[key])).collect();
-    let rows = items.as_array().into_iter().flatten().map(row);
-    let heading = std::iter::once(columns.iter().map(heading).collect());
-    heading.chain(rows).collect()
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
-        Value::Array(items) => items.len().to_string(),
-        other => other.to_string(),
-    }
 }

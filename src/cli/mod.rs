@@ -2,7 +2,10 @@
 
 mod admin;
 mod check;
+mod client;
 mod coredns;
+mod explain;
+mod get;
 mod serve;
 
 use std::io::{self, IsTerminal, Write};
@@ -45,23 +48,29 @@ enum Command {
     /// List what is wrong with a Corefile and a zones folder, without starting anything
     Check(check::Check),
     /// Show a running server's group and sources
-    Status(admin::Target),
+    Status(client::Target),
+    /// List or watch a running server's services or pods
+    Get(get::Get),
+    /// Show the answer for a name, and why it is so
+    Explain(explain::Explain),
     /// List or change the members of a running group
     Member {
         #[command(subcommand)]
         command: admin::MemberCommand,
         #[command(flatten)]
-        target: admin::Target,
+        target: client::Target,
     },
     /// Save the records to a file, or start a new group from one
     Snapshot {
         #[command(subcommand)]
         command: admin::SnapshotCommand,
         #[command(flatten)]
-        target: admin::Target,
+        target: client::Target,
     },
     /// Print the BcsService and BcsEndpoint definitions, for `kubectl apply -f -`
     Crds,
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -85,11 +94,21 @@ pub fn main() -> ExitCode {
         Command::Status(target) => target.status(),
         Command::Member { command, target } => target.member(&command),
         Command::Snapshot { command, target } => target.snapshot(&command),
+        Command::Get(get) => get.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Crds => print_crds(),
+        Command::Completions { shell } => print_completions(shell),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
+    // A reader such as `head` has what it wanted.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
     // If standard error is closed, the exit code is all there is to say.
     let _ = writeln!(io::stderr(), "error: {error}");
     ExitCode::FAILURE
@@ -114,6 +133,12 @@ fn parse() -> Cli {
 
 fn print_crds() -> Result<(), Failure> {
     Ok(io::stdout().write_all(source::crds()?.as_bytes())?)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "bcsdns", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 fn start_logging(level: tracing::Level, format: LogFormat) {

@@ -22,7 +22,7 @@ use crate::forward::{Address, CachePolicy, RouteOptions};
 use crate::model::{Label, Name, Platform, RouteId, Zones};
 use crate::resolve::{self, PodNames};
 use crate::serve::LogRule;
-use crate::source::{ApiAccess, Intake};
+use crate::source::{ApiAccess, History, Intake};
 
 /// Loopback, and the ranges that are not routed on the internet and that clusters use.
 const PRIVATE_NETWORKS: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 \
@@ -35,6 +35,9 @@ pub struct Config {
     /// The platforms whose names some block answers.
     pub watches: BTreeMap<Platform, Watch>,
     pub intake: Intake,
+    /// Pods are watched even if no answer needs them.
+    pub indexes_pods: bool,
+    pub pod_history: History,
     /// Who may have any name forwarded.
     pub clients: Vec<IpNet>,
     pub cache_bytes: u64,
@@ -148,6 +151,8 @@ impl Default for Config {
             },
             watches: Platform::ALL.map(|each| (each, Watch::of(None))).into(),
             intake: Intake::default(),
+            indexes_pods: false,
+            pod_history: History::default(),
             clients: PRIVATE_NETWORKS.split(' ').flat_map(str::parse).collect(),
             cache_bytes: 16 << 20,
             http: HttpConfig::default(),
@@ -169,6 +174,15 @@ impl Config {
     }
 
     pub fn watches_pods(&self) -> bool {
+        self.indexes_pods
+            || self.verifies_pods()
+            || self
+                .blocks
+                .iter()
+                .any(|block| block.rules.autopath.is_some())
+    }
+
+    pub fn verifies_pods(&self) -> bool {
         self.names.pods == PodNames::Verified
     }
 
@@ -197,7 +211,10 @@ impl Config {
                 self.intake != next.intake,
                 "namespaces, labels or endpoint_pod_names",
             ),
-            (self.watches_pods() != next.watches_pods(), "pods verified"),
+            (
+                self.watches_pods() != next.watches_pods(),
+                "whether pods are watched, for pods verified or autopath",
+            ),
         ]
         .into_iter()
         .find_map(|(differs, what)| differs.then_some(what))

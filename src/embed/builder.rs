@@ -13,8 +13,8 @@ use super::subscription::Hub;
 use super::{Backend, Handler, Kind, Source};
 use crate::app::{App, Embedding};
 use crate::config::{self, Flags, Loader};
-use crate::model::{DomainEntry, Label, SourceId};
-use crate::source::{KINDS, POD, quoted};
+use crate::model::{DomainEntry, Label, SourceId, quoted};
+use crate::source::{KINDS, POD};
 use crate::{Error, serve};
 
 /// The settings of a [`Backend`]. Each has the meaning and default of the `bcsdns serve` flag of its
@@ -231,11 +231,9 @@ impl Builder {
         };
         let app = App::start(&node, config, Registry::new(), Some(embedding)).await?;
         metrics.iter().for_each(|each| each.connect(&app.node));
-        let backend = app
-            .backend()
-            .ok_or(Error::setting("there is no zone to answer for"))?;
+        let backend = app.node.settings.load().backend.clone();
         Ok(Backend {
-            handler: Handler(Arc::new(serve::Handler::new(backend.clone(), None))),
+            handler: Handler(Arc::new(serve::Handler::new(backend, None))),
             data_dir: node.data_dir,
             _metrics: metrics,
             app,

@@ -2,8 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::model::{self, Claim, EndpointSet, Object, Platform, ServiceSpec, Standing};
-use crate::source::quoted;
+use crate::model::{self, Claim, EndpointSet, Object, Platform, ServiceSpec, Standing, quoted};
 use crate::store;
 
 /// Whose rules a service follows. One name can have a service of each kind.
@@ -183,6 +182,7 @@ impl Service {
             namespace: parse("namespace", &self.namespace)?,
             name: parse("name", &self.name)?,
             standing: Standing::Own,
+            labels: Default::default(),
         };
         let ports = |ports: &[Port]| ports.iter().map(Port::to_model).collect::<Result<_, _>>();
         let endpoint = |each: &Endpoint| {
@@ -195,6 +195,7 @@ impl Service {
                 address: each.address,
                 hostname,
                 reverse: true,
+                pod: None,
                 ports: ports(&each.ports)?,
             })
         };
@@ -222,6 +223,7 @@ impl Service {
                     .map(endpoint)
                     .collect::<Result<_, _>>()?,
                 ports: [].into(),
+                left_out: [].into(),
             }),
         ];
         let fits = model::encode(&objects).len() <= Object::MAX_BYTES;

@@ -31,6 +31,7 @@ pub use query::{Dnssec, Key};
 pub use received::Sections;
 
 use crate::metrics::{CacheUse, ForwardMetrics};
+use crate::model::RouteId;
 use cache::{Cache, Entry};
 use received::Verdict;
 use route::Route;
@@ -112,7 +113,7 @@ impl Forwarder {
     }
 
     /// Takes over `earlier`'s replies. `routes` has what each of its routes is here, if it still is one.
-    pub fn inherit(&self, earlier: &Self, routes: &[Option<crate::model::RouteId>]) {
+    pub fn inherit(&self, earlier: &Self, routes: &[Option<RouteId>]) {
         self.cache.inherit(&earlier.cache, |key| {
             Some(key.on_route((*routes.get(key.route().0)?)?))
         });
@@ -258,13 +259,22 @@ impl Forwarder {
         join_all(self.upstreams().map(Upstream::monitor)).await;
     }
 
-    pub fn status(&self) -> Vec<UpstreamStatus> {
+    /// Of one route, or of all.
+    pub fn status(&self, only: Option<RouteId>) -> Vec<UpstreamStatus> {
         let status = |upstream: &Upstream| UpstreamStatus {
             domain: upstream.domain.to_string(),
             address: upstream.transport.address.to_string(),
             state: upstream.state(),
         };
-        self.upstreams().map(status).collect()
+        let routes = self
+            .routes
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| only.is_none_or(|id| id.0 == *at));
+        routes
+            .flat_map(|(_, route)| &route.upstreams)
+            .map(status)
+            .collect()
     }
 
     /// Brings the gauges up to date.

@@ -127,3 +127,21 @@ impl From<SystemTime> for Timestamp {
         Self(u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX))
     }
 }
+
+impl fmt::Display for Timestamp {
+    /// RFC 3339, which ends with the year 9999.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = UNIX_EPOCH + Duration::from_millis(self.0.min(253_402_300_799_999));
+        humantime::format_rfc3339_millis(time).fmt(f)
+    }
+}
+
+impl std::str::FromStr for Timestamp {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = text.parse::<k8s_openapi::jiff::Timestamp>();
+        let time = time.map_err(|_| "expected a time such as 2026-01-31T12:00:00Z")?;
+        Ok(SystemTime::from(time).into())
+    }
+}

@@ -29,11 +29,29 @@ pub enum Platform {
 impl Platform {
     pub const ALL: [Self; 2] = [Self::Bcs, Self::Kubernetes];
 
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Bcs => "bcs",
+            Self::Kubernetes => "kubernetes",
+        }
+    }
+
     pub fn other(self) -> Self {
         match self {
             Self::Bcs => Self::Kubernetes,
             Self::Kubernetes => Self::Bcs,
         }
+    }
+}
+
+impl std::str::FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let known = Self::ALL
+            .into_iter()
+            .find(|each| each.as_str() == text.trim());
+        known.ok_or("expected bcs, kubernetes, or both with a comma")
     }
 }
 

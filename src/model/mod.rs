@@ -6,23 +6,38 @@
 mod change;
 mod domain;
 mod key;
+mod labels;
 mod name;
 mod object;
+mod pod;
 mod records;
 mod scope;
+mod selector;
 
 pub use change::{Batch, Change, Command, Operation, SourceVersion, Timestamp};
 pub use domain::{DomainEntry, Host};
 pub use key::{Cluster, ObjectId, ObjectKey, Platform, ServiceKey, ServiceKeyRef, SourceId};
+pub use labels::Labels;
 pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
 pub use object::{
-    Claim, Endpoint, EndpointSet, Object, Pod, Port, ServiceSpec, Standing, Zone, ZoneRecord,
+    Claim, Endpoint, EndpointSet, LeftOut, Object, Omission, PodMark, Port, ServiceSpec, Standing,
+    Zone, ZoneRecord,
 };
+pub use pod::{Interval, Phase, Pod, Tenancy};
 pub use records::{Delta, Records};
 pub use scope::{CacheRules, Retention, RouteId, Zones};
+pub use selector::Selector;
 
 /// A value's bytes in the format on disk, which are also what the digest covers.
 pub fn encode(value: &impl serde::Serialize) -> Vec<u8> {
     // Writing to a vector cannot fail, and no model type has a map or a list of unknown length.
     rmp_serde::to_vec(value).unwrap_or_default()
+}
+
+/// Someone's text, quoted and of bounded length, for a message.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
 }

@@ -1,11 +1,13 @@
 //! What sources deliver, shrunk to what DNS needs.
 
 use std::net::IpAddr;
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-use super::{DomainEntry, Label, Name, Platform};
+use super::{DomainEntry, Interval, Label, Labels, Name, ObjectId, Platform, Pod, Timestamp};
 
 /// The unit of change: an object is put or deleted whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +24,48 @@ pub enum Object {
 impl Object {
     /// The most that one may take when encoded: it must fit in a call between peers.
     pub const MAX_BYTES: usize = 64 << 20;
+
+    pub fn pod(&self) -> Option<&Pod> {
+        match self {
+            Self::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    /// `id`, but in the object's own memory if it has a copy.
+    pub fn shared_id(object: Option<&Self>, id: ObjectId) -> ObjectId {
+        let own = object.and_then(Self::pod).map(|pod| &pod.id);
+        own.filter(|own| **own == id).cloned().unwrap_or(id)
+    }
+
+    /// What to hold when a source has `new` and `old` is held. That is `new`, except that a pod
+    /// keeps its past, and stays when it is deleted.
+    pub fn successor(
+        new: Option<Arc<Self>>,
+        old: Option<&Arc<Self>>,
+        seen: Interval,
+    ) -> Option<Arc<Self>> {
+        let earlier = old.and_then(|old| old.pod());
+        let next = match (new.as_deref(), earlier) {
+            (Some(Self::Pod(pod)), _) => pod.following(earlier, seen),
+            (None, Some(pod)) if pod.deleted.is_some() => return old.cloned(),
+            (None, Some(pod)) => pod.gone().following(earlier, seen),
+            _ => return new,
+        };
+        Some(Arc::new(Self::Pod(next)))
+    }
+
+    /// Whether `held` would be its own successor.
+    pub fn adds_nothing_to(&self, held: &Self) -> bool {
+        let any_time = Interval {
+            after: None,
+            by: Timestamp(0),
+        };
+        match (self, held) {
+            (Self::Pod(new), Self::Pod(held)) => new.following(Some(held), any_time) == *held,
+            _ => self == held,
+        }
+    }
 
     /// The service that this object is a part of.
     pub fn claim(&self) -> Option<&Claim> {
@@ -40,6 +84,8 @@ pub struct Claim {
     pub namespace: Label,
     pub name: Label,
     pub standing: Standing,
+    /// Empty for a slice, whose Service has them.
+    pub labels: Labels,
 }
 
 /// How good a claim is, best first. A BCS object may name any service, so this keeps an object in
@@ -73,6 +119,7 @@ pub struct EndpointSet {
     pub endpoints: Box<[Endpoint]>,
     /// Ports that every endpoint has, besides its own.
     pub ports: Box<[Port]>,
+    pub left_out: Box<[LeftOut]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,6 +129,8 @@ pub struct Endpoint {
     /// The address is the instance's own, not its node's, so it has a PTR record.
     pub reverse: bool,
     pub ports: Box<[Port]>,
+    /// The Kubernetes pod that it is, if it says.
+    pub pod: Option<PodMark>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,11 +140,46 @@ pub struct Port {
     pub number: NonZeroU16,
 }
 
-/// A pod that has addresses now.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pod {
-    pub namespace: Label,
-    pub addresses: Box<[IpAddr]>,
+/// An instance that is in no answer.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub address: Option<IpAddr>,
+    /// Its hostname or its pod's name; empty if it has neither.
+    pub name: SmolStr,
+    pub why: Omission,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Omission {
+    NotReady,
+    Terminating,
+    NoNetwork,
+    NoAddress,
+}
+
+impl Omission {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NotReady => "it is not ready",
+            Self::Terminating => "it is terminating",
+            Self::NoNetwork => "its networkMode is none",
+            Self::NoAddress => "it has no address for its networkMode",
+        }
+    }
+}
+
+/// A hash of a pod's name, which tells pods at one address apart and fits in an endpoint's padding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PodMark(NonZeroU32);
+
+impl PodMark {
+    /// Nothing for an empty name.
+    pub fn of(name: &str) -> Option<Self> {
+        let hash = xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as u32;
+        NonZeroU32::new(hash | 1)
+            .filter(|_| !name.is_empty())
+            .map(Self)
+    }
 }
 
 /// A master file's contents. It has one SOA record, at `origin`, and no record outside `origin`.

@@ -34,6 +34,7 @@ impl SourceRecords {
         if self.objects.get(&id) == new.as_ref() {
             return None;
         }
+        let id = Object::shared_id(new.as_deref(), id);
         let old = match &new {
             Some(object) => self.objects.insert_cow(id.clone(), Arc::clone(object)),
             None => self.objects.remove_cow(&id),

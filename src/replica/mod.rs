@@ -117,6 +117,7 @@ impl Replica {
         let peers = Peers::new(disk.node(), group, member.address, tls);
 
         let serving = serving::Serving::new(store);
+        group.into_iter().for_each(|id| serving.set_group(id));
         let machine = machine::Machine::new(Arc::clone(&disk), Arc::clone(&serving));
         let (network, log) = (peer::Network(peers.clone()), log::Log::new(disk.clone()));
         let raft = Raft::new(peers.node, Arc::new(config()), network, log, machine).await;
@@ -171,6 +172,25 @@ impl Replica {
             if (self.core.manage(Request::Transfer(Some(peer)), false).await).is_ok() {
                 return;
             }
+        }
+    }
+
+    /// Sets what this node tells a peer that asks for [`Self::leaders_account`].
+    pub fn give_account(&self, account: impl Fn() -> String + Send + Sync + 'static) {
+        self.core.account.get_or_init(|| Box::new(account));
+    }
+
+    /// What the leader says of itself, if it is another node and soon answers.
+    pub async fn leaders_account(&self) -> Option<String> {
+        let is_there =
+            |id: &_| *id != self.core.peers.node && self.core.leader_silence() < LEADER_TIMEOUT;
+        let (leader, mut client) = (
+            self.core.metrics().current_leader.filter(is_there)?,
+            peer::Client::new(&self.core.peers),
+        );
+        match tokio::time::timeout(LEADER_TIMEOUT, client.call(leader, peer::Call::Account)).await {
+            Ok(Ok(peer::Reply::Account(text))) => Some(text),
+            _ => None,
         }
     }
 

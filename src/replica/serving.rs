@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use arc_swap::ArcSwap;
 
 use super::lock;
+use super::types::GroupId;
 use crate::model::{Batch, Command, Delta, Records, SourceId, SourceVersion};
-use crate::store::Writer;
+use crate::store::{Moment, Writer};
 
 /// The records as of one log index. Queries see them too by the time this is published.
 #[derive(Default)]
@@ -36,12 +37,33 @@ struct State {
     own: BTreeMap<SourceId, Option<SourceVersion>>,
     /// The log has been applied up to the entry that lists this node.
     caught_up: bool,
+    /// Tells this group's log from any other.
+    history: u64,
+    /// While any source is followed alone, this node has a history of its own.
+    own_moment: Option<Moment>,
 }
 
 impl State {
     fn show(&mut self, deltas: &[Delta]) {
-        self.store
-            .apply(deltas, self.caught_up.then_some(&self.served));
+        self.own_moment = (!self.own.is_empty()).then(|| match self.own_moment {
+            Some(last) => Moment {
+                index: last.index + 1,
+                ..last
+            },
+            None => Moment {
+                history: fastrand::u64(..),
+                index: 0,
+            },
+        });
+        let shared = Moment {
+            history: self.history,
+            index: self.index,
+        };
+        self.store.apply(
+            deltas,
+            self.caught_up.then_some(&self.served),
+            self.own_moment.unwrap_or(shared),
+        );
     }
 
     /// Only the difference reaches the store, so no query sees a gap.
@@ -65,12 +87,19 @@ impl Serving {
             served: Records::default(),
             own: BTreeMap::new(),
             caught_up: false,
+            history: 0,
+            own_moment: None,
         };
         state.show(&[]);
         Arc::new(Self {
             state: Mutex::new(state),
             published: ArcSwap::default(),
         })
+    }
+
+    /// Call it before any entry is applied.
+    pub fn set_group(&self, group: GroupId) {
+        lock(&self.state).history = group.into();
     }
 
     pub fn applied(&self) -> Arc<Applied> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use openraft::Instant as _;
@@ -21,6 +21,7 @@ pub struct Core {
     pub peers: Arc<Peers>,
     pub serving: Arc<Serving>,
     pub probe: Probe,
+    pub account: OnceLock<Box<dyn Fn() -> String + Send + Sync>>,
     ended: AtomicBool,
     /// This node, as the membership should have it.
     pub member: Member,
@@ -49,6 +50,7 @@ impl Core {
             peers,
             serving,
             probe,
+            account: OnceLock::new(),
             member,
             ended: AtomicBool::new(false),
             leader_heard_at: Mutex::new(detached::silent_since()),
@@ -57,6 +59,11 @@ impl Core {
             managing: Default::default(),
             listed_at: Mutex::default(),
         })
+    }
+
+    pub fn set_group(&self, group: GroupId) {
+        self.serving.set_group(group);
+        self.peers.set_group(group);
     }
 
     pub fn metrics(&self) -> Metrics {
@@ -135,7 +142,7 @@ impl Core {
             // Also after a join that never completed: that group's id must not be used twice.
             let group = GroupId::random();
             self.disk.run(move |disk| disk.save_group(group)).await?;
-            self.peers.set_group(group);
+            self.set_group(group);
             let founder = BTreeMap::from([(id, self.member.clone())]);
             self.raft.initialize(founder).await?;
         } else if self.raft.voter_ids().eq([id]) {

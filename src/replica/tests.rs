@@ -13,7 +13,9 @@ use super::log::Log;
 use super::machine::Machine;
 use super::types::Types;
 use super::*;
-use crate::model::{Cluster, Command, Platform, ServiceKeyRef, encode};
+use crate::model::{
+    Change, Cluster, Command, DomainEntry, Host, Object, ObjectId, Platform, ServiceKeyRef, encode,
+};
 use crate::store::Store;
 use crate::testing::{delete, endpoints, file, put, write};
 
@@ -247,14 +249,48 @@ async fn a_newer_or_damaged_directory_is_refused_and_left_untouched() {
 fn the_bytes_of_format_one_do_not_change() {
     let manifest = "{kind: endpoint, metadata: {name: a}, eps: [{containerIP: 192.0.2.1, \
         targetRef: {name: p}, ports: [{name: h, containerPort: 80}]}]}\n---\n\
-        {kind: service, metadata: {name: b}, spec: {type: ClusterIP, clusterIP: ['::1', a.b]}}\n---\n\
+        {kind: service, metadata: {name: b, labels: {k: v}}, spec: {type: ClusterIP, clusterIP: ['::1', a.b]}}\n---\n\
         {kind: Namespace, metadata: {name: c}}\n---\n\
         {apiVersion: v1, kind: Service, metadata: {name: d}, spec: {type: ExternalName, \
-        externalName: a.b}}\n---\n{kind: EndpointSlice, ports: [{port: 1}], \
+        externalName: a.b}}\n---\n{kind: EndpointSlice, ports: [{port: 1}], endpoints: [{addresses: ['::3'], \
+        targetRef: {name: p}}, {addresses: ['::4'], hostname: q, conditions: {ready: false}}], \
         metadata: {name: e, labels: {kubernetes.io/service-name: f}}}";
     let mut changes = file("m.yaml", manifest);
     changes.extend(file("z.zone", "@ SOA . . 1 2 3 4 5"));
-    changes.push(delete("x"));
+    changes.extend([delete("x"), Change::DeleteAll(ObjectId::new("y"))]);
+    let pod = serde_json::json!({
+        "metadata": {"namespace": "a", "name": "b", "uid": "c", "labels": {"d": "e"}},
+        "spec": {"nodeName": "f", "containers": [{"env": [{"name": "APP_ID", "value": "g"}]}]},
+        "status": {"phase": "Failed", "podIP": "::2", "startTime": "2026-01-01T00:00:00Z"},
+    });
+    let pod = (crate::source::POD.convert)(&pod, &Default::default())
+        .unwrap()
+        .object
+        .unwrap();
+    changes.push(Change::Put(ObjectId::new("a/b/c"), pod));
+    for host in [
+        Host::Address([192, 0, 2, 2].into()),
+        Host::Name("h".parse().unwrap()),
+    ] {
+        let entry = DomainEntry {
+            domain: "b.c".parse().unwrap(),
+            name: "a.b.c".parse().unwrap(),
+            host,
+            spelling: "H".into(),
+            port: 1,
+            priority: 2,
+            weight: 3,
+            text: "t".into(),
+            mail: true,
+            ttl: 4,
+            target_strip: 5,
+            group: "g".into(),
+        };
+        changes.push(Change::Put(
+            entry.id(),
+            Arc::new(Object::Domain(Box::new(entry))),
+        ));
+    }
     let position = types::LogId::new(types::Vote::new(1, 2.into()).leader_id, 3);
     let entry = types::Entry {
         log_id: position,

@@ -45,6 +45,12 @@ impl fmt::Display for NodeId {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupId(u64);
 
+impl From<GroupId> for u64 {
+    fn from(id: GroupId) -> Self {
+        id.0
+    }
+}
+
 impl GroupId {
     pub fn random() -> Self {
         Self(fastrand::u64(..))

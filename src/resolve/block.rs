@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hickory_server::proto::op::ResponseCode;
 
 use super::cluster_zone::ClusterZone;
-use super::{Hosts, Options, Origin, Rewrite};
+use super::{Autopath, Hosts, Options, Origin, Rewrite};
 use crate::model::{CacheRules, Name, NameError, NameRef, Platform, RouteId, Zones};
 use crate::store::ZoneIndex;
 
@@ -17,6 +17,7 @@ pub struct BlockId(pub u16);
 #[derive(Clone)]
 pub struct Block {
     pub zone: Name,
+    pub autopath: Option<Autopath>,
     pub rewrites: Vec<Rewrite>,
     pub hosts: Option<Arc<Hosts>>,
     /// Cluster domains and reverse zones.
@@ -63,6 +64,7 @@ impl Block {
     pub fn empty(zone: Name) -> Self {
         Self {
             zone,
+            autopath: None,
             rewrites: Vec::new(),
             hosts: None,
             kubernetes: Zones::default(),

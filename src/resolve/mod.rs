@@ -4,9 +4,11 @@
 
 mod addresses;
 mod answer;
+mod autopath;
 mod block;
 mod cluster_zone;
 mod custom;
+mod explain;
 mod hosts;
 mod node;
 mod reverse;
@@ -21,11 +23,13 @@ use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 
 pub use answer::{Answer, Responder, proto_name};
+pub use autopath::Autopath;
 pub use block::{Block, BlockId, Forward, ZoneFile, reverse_zones};
+pub use explain::Step;
 pub use hosts::Hosts;
 pub use rewrite::{Rewrite, Rule};
 
-use crate::model::{Label, Name, NameError, NameRef, Platform, RouteId};
+use crate::model::{Label, Name, NameError, NameRef, Platform, RouteId, ServiceKey};
 use crate::store::Reader;
 use block::Site;
 use cluster_zone::ClusterZone;
@@ -81,6 +85,12 @@ pub trait Outside {
         question: Question<'_>,
         origin: Origin,
     ) -> Option<Answer<'static>>;
+
+    /// Whether the client is known to be a pod for which the question is a [first
+    /// try](Resolver::first_try).
+    fn client_searches(&self) -> bool {
+        false
+    }
 }
 
 /// Who chose a name.
@@ -99,6 +109,7 @@ pub struct Resolver {
     kubernetes: ClusterZone,
     custom: ClusterZone,
     sites: Vec<Site>,
+    has_autopath: bool,
 }
 
 /// All that one answer is made from.
@@ -114,12 +125,14 @@ impl Resolver {
         let bcs = options.bcs_zone.as_ref();
         let bcs = bcs.child(&[options.cluster_id.as_bytes()])?;
         let kubernetes = options.cluster_domain.clone();
+        let has_autopath = blocks.iter().any(|block| block.autopath.is_some());
         let sites = blocks.into_iter().map(|block| Site::new(block, &options));
         Ok(Self {
             bcs: ClusterZone::new(Platform::Bcs, bcs, options.ttl)?,
             kubernetes: ClusterZone::new(Platform::Kubernetes, kubernetes, options.kubernetes_ttl)?,
             custom: ClusterZone::new(Platform::Bcs, options.custom_zone.clone(), options.ttl)?,
             sites: sites.collect::<Result<_, _>>()?,
+            has_autopath,
             options,
         })
     }
@@ -146,6 +159,11 @@ impl Resolver {
     /// The zones of BCS names, Kubernetes names and custom domains.
     pub fn own_zones(&self) -> [&Name; 3] {
         [&self.bcs.name, &self.kubernetes.name, &self.custom.name]
+    }
+
+    /// The full name of a service, in its own kind's zone.
+    pub fn name_of(&self, key: &ServiceKey) -> Option<Name> {
+        self.zone_of(key.platform()).full_name(key, None)
     }
 
     fn zone_of(&self, platform: Platform) -> &ClusterZone {
@@ -183,6 +201,9 @@ impl Resolver {
             RecordType::AXFR | RecordType::IXFR => ResponseCode::Refused,
             RecordType::OPT | RecordType::TSIG => ResponseCode::FormErr,
             RecordType::Unknown(MAILA | MAILB) => ResponseCode::NotImp,
+            _ if outside.client_searches() => {
+                return lookup.search(question, lookup.answer(question));
+            }
             _ => return lookup.answer(question),
         };
         Answer::failure(Responder::Nobody, rejection)

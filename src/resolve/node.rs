@@ -20,6 +20,8 @@ pub(super) enum Node<'a> {
     Absent,
     /// A wildcard that matches too many services.
     TooWide,
+    /// A pod's name, before pods have been listed.
+    Unverified,
     /// A name that has no records, only names below it.
     Empty,
     Apex,
@@ -133,9 +135,17 @@ impl Lookup<'_, '_> {
             [namespace, b"svc"] => return present(self.has_namespace(name, namespace)),
             [b"pod"] => return present(!is_bcs),
             [namespace, b"pod"] => return present(pods && self.has_namespace(name, namespace)),
+            [_, _, b"pod"]
+                if pods && options.pods == PodNames::Verified && !self.store.pods_synced() =>
+            {
+                return Node::Unverified;
+            }
             [pod, namespace, b"pod"] if pods => {
                 let address = undash(pod).filter(|&address| match options.pods {
-                    PodNames::Verified => self.store.has_pod(&Cluster::Local, namespace, address),
+                    PodNames::Verified => self
+                        .store
+                        .pods_at(address)
+                        .any(|pod| pod.namespace().as_bytes() == namespace),
                     _ => self.has_namespace(name, namespace),
                 });
                 return address.map_or(Node::Absent, |address| Node::Addresses(vec![address]));
@@ -174,7 +184,7 @@ impl Lookup<'_, '_> {
     }
 
     /// Manifests need not declare a namespace, so its services prove it too.
-    fn has_namespace(&self, name: &ClusterName<'_>, namespace: &[u8]) -> bool {
+    pub(super) fn has_namespace(&self, name: &ClusterName<'_>, namespace: &[u8]) -> bool {
         let cluster = &Cluster::Local;
         let has_services = |platform| {
             let mut services = self
@@ -220,7 +230,7 @@ impl Lookup<'_, '_> {
         Some(services)
     }
 
-    fn is_ignored(&self, service: &Service) -> bool {
+    pub(super) fn is_ignored(&self, service: &Service) -> bool {
         self.resolver.options.ignore_empty_services
             && !service.allocated_addresses().is_empty()
             && service.endpoints().next().is_none()

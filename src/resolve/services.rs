@@ -39,6 +39,7 @@ impl Lookup<'_, '_> {
         let records = match (self.node(name), question.qtype) {
             (Node::Absent, _) => return Answer::no_such_name(responder, denial),
             (Node::TooWide, _) => return Answer::failure(responder, ResponseCode::Refused),
+            (Node::Unverified, _) => return Answer::failure(responder, ResponseCode::ServFail),
             (Node::Apex, RecordType::SOA | ANY) => vec![zone_record(question.name, &zone.soa)],
             (Node::Apex, RecordType::NS) => {
                 let server = zone.name_server.as_ref();

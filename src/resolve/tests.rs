@@ -3,6 +3,7 @@ mod outside;
 
 use hickory_server::proto::rr::Record;
 
+use super::explain::NoUpstream;
 use super::*;
 use crate::testing::{Rig, delete, endpoints, file, options, put, write};
 
@@ -61,14 +62,6 @@ fn rig_with(options: Options) -> Rig {
 
 fn rig() -> Rig {
     rig_with(options())
-}
-
-struct NoUpstream;
-
-impl Outside for NoUpstream {
-    fn ask(&self, _: RouteId, _: Question<'_>, _: Origin) -> Option<Answer<'static>> {
-        None
-    }
 }
 
 /// The outcome, then the answers' data, then each other section that has records. `Z` stands for

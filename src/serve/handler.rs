@@ -109,6 +109,7 @@ impl Handler {
         if let Some(logs) = self.backend.logs.get(usize::from(block.0)) {
             let ((client, protocol), [query, reply], server) = (client, messages, self.address);
             logs.record(&Logged {
+                store: &self.backend.store,
                 client,
                 server,
                 protocol,
@@ -381,14 +382,14 @@ impl Form {
     }
 
     fn resolve(self, backend: &Backend, question: Question<'_>, notes: Notes) -> Draft {
+        let snapshot = backend.store.snapshot();
         let lookups = Lookups {
             forwarder: backend.forwarder.as_ref(),
-            asker: self.asker,
+            asker: self.asker.asking_for(question.name, backend, &snapshot),
             now: Instant::now(),
             max_bytes: usize::MAX,
             notes: notes.into(),
         };
-        let snapshot = backend.store.snapshot();
         let answer = backend
             .resolver
             .resolve(question, &snapshot.reader(), &lookups);

@@ -5,6 +5,7 @@
 mod bind;
 mod capture;
 mod connections;
+mod explain;
 mod fast;
 mod handler;
 mod outside;
@@ -25,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use bind::Sockets;
+pub use explain::{Explanation, Inquiry};
 pub use handler::Handler;
 pub use query_log::{BlockLogs, Classes, Format, LogOutput, LogRule, LogWriters};
 pub use reply::Reply;

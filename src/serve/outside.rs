@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
 use hickory_server::proto::op::ResponseCode;
@@ -11,8 +11,12 @@ use hickory_server::proto::op::ResponseCode;
 use super::Backend;
 use crate::forward::{Dnssec, Forwarder, Key, Outcome, Sections};
 use crate::metrics::CacheUse;
-use crate::model::RouteId;
+use crate::model::{NameRef, RouteId, Timestamp};
 use crate::resolve::{Answer, Origin, Outside, Question, Responder};
+use crate::store::{PodRef, Snapshot};
+
+/// For this long after an address has changed hands, a query from it may be either pod's.
+const REUSE_DOUBT: Duration = Duration::from_secs(30);
 
 /// All that makes two clients' replies to one question differ.
 #[derive(Clone, Copy)]
@@ -22,6 +26,8 @@ pub struct Asker {
     /// It understands the AD bit (RFC 6840, section 5.8).
     pub wants_authentic: bool,
     pub may_forward: bool,
+    /// It is a pod, and asks for a name under the first domain of its search list.
+    pub searches: bool,
 }
 
 impl Asker {
@@ -32,7 +38,32 @@ impl Asker {
             dnssec,
             wants_authentic: authentic || dnssec.ok,
             may_forward: forwarder.is_some_and(|forwarder| forwarder.admits(address)),
+            searches: false,
         }
+    }
+
+    /// Finds out whether autopath is for this client and name. The name has the pod's namespace in
+    /// it, so a reply that is kept under it is never given to a pod of another.
+    pub fn asking_for(
+        mut self,
+        name: NameRef<'_>,
+        backend: &Backend,
+        store: &Snapshot<'_>,
+    ) -> Self {
+        self.searches = backend.resolver.first_try(name).is_some_and(|first| {
+            let is_its_first = |pod: &&PodRef| {
+                pod.searches_as_usual && pod.namespace().as_bytes() == first.namespace
+            };
+            store
+                .pod_of(self.address)
+                .filter(is_its_first)
+                .is_some_and(|pod| {
+                    let recently = Timestamp::from(SystemTime::now() - REUSE_DOUBT);
+                    let is_settled = pod.tenancies.iter().all(|each| each.since < recently);
+                    is_settled || !store.changed_hands_after(self.address, recently)
+                })
+        });
+        self
     }
 
     /// Equal for clients that get equal replies.
@@ -46,6 +77,7 @@ impl Asker {
             checking_disabled,
             self.wants_authentic,
             self.may_forward,
+            self.searches,
         ];
         bits.into_iter()
             .fold(0, |kind, bit| kind << 1 | u8::from(bit))
@@ -116,6 +148,10 @@ impl Lookups<'_> {
 }
 
 impl Outside for Lookups<'_> {
+    fn client_searches(&self) -> bool {
+        self.asker.searches
+    }
+
     fn ask(
         &self,
         route: RouteId,

@@ -59,13 +59,7 @@ struct Paths {
 
 impl Paths {
     fn new(rig: Rig, cache_bytes: usize, forwarder: Option<Arc<Forwarder>>) -> Self {
-        let backend = Backend {
-            store: Arc::clone(&rig.store),
-            resolver: Arc::clone(&rig.resolver),
-            forwarder,
-            logs: [].into(),
-            metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
-        };
+        let backend = rig.backend(forwarder);
         Self {
             rig,
             handler: Handler::new(backend, Some(CLIENT)),

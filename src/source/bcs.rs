@@ -10,7 +10,8 @@ use super::field::Field;
 use super::parts::{optional, ports, usable};
 use super::{Conversion, Kind};
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Label, Name, Object, Platform, ServiceSpec, Standing,
+    Claim, Endpoint, EndpointSet, Label, Labels, LeftOut, Name, Object, Omission, Platform,
+    ServiceSpec, Standing,
 };
 
 const GROUP: &str = "bkbcs.tencent.com";
@@ -23,6 +24,7 @@ pub const SERVICE: Kind = Kind {
     version: "v2",
     kind: "BcsService",
     plural: "bcsservices",
+    is_named_by_uid: false,
     convert: |value, _| Some(wrapped(value, service)),
 };
 
@@ -32,6 +34,7 @@ pub const ENDPOINT: Kind = Kind {
     version: "v2",
     kind: "BcsEndpoint",
     plural: "bcsendpoints",
+    is_named_by_uid: false,
     convert: |value, _| Some(wrapped(value, endpoints)),
 };
 
@@ -99,7 +102,20 @@ fn claim(outer: &Field<'_>, inner: &Field<'_>) -> Result<Claim, String> {
         namespace,
         name,
         standing,
+        labels: labels(&inner)
+            .or_else(|| labels(&outer))
+            .unwrap_or_default(),
     })
+}
+
+/// They are in no answer, so bad ones are no flaw.
+fn labels(metadata: &Field<'_>) -> Option<Labels> {
+    metadata
+        .get("labels")
+        .ok()
+        .filter(|field| !field.is_empty())?
+        .labels()
+        .ok()
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -154,28 +170,48 @@ fn endpoints(inner: &Field<'_>, claim: Claim, flaws: &mut Vec<String>) -> Result
     {
         return Err(format!("{misplaced} belongs at {list}"));
     }
+    let mut left_out = Vec::new();
+    let endpoints = usable(&list, flaws, |item, flaws| {
+        let note = |why| {
+            let name = item
+                .get("targetRef")
+                .and_then(|target| Ok(target.get("name")?.text()?.into()));
+            left_out.push(LeftOut {
+                address: None,
+                name: name.unwrap_or_default(),
+                why,
+            });
+        };
+        Ok(endpoint(item, flaws)?.map_err(note).ok())
+    })?;
+    left_out.sort_unstable();
     Ok(Object::Endpoints(EndpointSet {
         claim,
-        endpoints: usable(&list, flaws, endpoint)?.into(),
+        endpoints: endpoints.into(),
+        left_out: left_out.into(),
         ports: [].into(),
     }))
 }
 
-/// Nothing for an instance that has no address, or none yet.
-fn endpoint(item: &Field<'_>, flaws: &mut Vec<String>) -> Result<Option<Endpoint>, String> {
+/// An instance may have no address, or none yet, and that is no flaw.
+fn endpoint(
+    item: &Field<'_>,
+    flaws: &mut Vec<String>,
+) -> Result<Result<Endpoint, Omission>, String> {
     let mode = item.get("networkMode")?.text()?.to_ascii_lowercase();
     let (address_field, port_fields): (_, &[_]) = match mode.as_str() {
-        "none" => return Ok(None),
+        "none" => return Ok(Err(Omission::NoNetwork)),
         "host" => ("nodeIP", &["containerPort"]),
         // The node's address reaches the container only through the node's port.
         "bridge" => ("nodeIP", &["hostPort", "containerPort"]),
         _ => ("containerIP", &["containerPort"]),
     };
     let Some(address) = item.get(address_field)?.parse::<IpAddr>()? else {
-        return Ok(None);
+        return Ok(Err(Omission::NoAddress));
     };
     let target = item.get("targetRef")?;
-    Ok(Some(Endpoint {
+    Ok(Ok(Endpoint {
+        pod: None,
         address,
         hostname: optional(target.get("name").and_then(|name| name.parse()), flaws),
         reverse: item.get("containerIP")?.parse() == Ok(Some(address)),

@@ -4,13 +4,13 @@
 //! zero value are one thing, and a field's name may be in any letter case.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::quoted;
+use crate::model::{Labels, quoted};
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
@@ -66,12 +66,16 @@ impl<'a> Field<'a> {
         Ok(items.map(|(index, value)| self.child(Step::Index(index), value)))
     }
 
-    /// The text under each key of a mapping, such as labels. Keys keep their case.
-    pub fn texts(&self) -> Result<BTreeMap<String, String>, String> {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+    /// The text under each key of a mapping, sorted. Keys keep their case.
+    pub fn labels(&self) -> Result<Labels, String> {
+        let text = |value: &'a Value| {
+            value
+                .as_str()
+                .map_or_else(|| Cow::from(value.to_string()), Cow::from)
+        };
         match self.value {
-            Value::Null => Ok(BTreeMap::new()),
-            Value::Object(map) => Ok(map.iter().map(|(k, v)| (k.clone(), text(v))).collect()),
+            Value::Null => Ok(Labels::default()),
+            Value::Object(map) => Ok(map.iter().map(|(k, v)| (k, text(v))).sorted().collect()),
             _ => Err(self.unexpected("a mapping")),
         }
     }

@@ -1,19 +1,18 @@
-//! Converts Kubernetes' own Services, EndpointSlices, Namespaces and Pods.
+//! Converts Kubernetes' own Services, EndpointSlices and Namespaces.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::SystemTime;
 
 use k8s_openapi::Resource;
 use k8s_openapi::api::{core, discovery};
-use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
 use super::field::Field;
 use super::parts::{optional, ports, usable};
-use super::{Conversion, Kind};
+use super::{Conversion, Kind, PodIndex, quoted};
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Label, Object, Platform, Pod, ServiceSpec, Standing, Timestamp,
+    Claim, Endpoint, EndpointSet, Label, Labels, LeftOut, Object, Omission, Platform, PodMark,
+    Selector, ServiceSpec, Standing, Timestamp,
 };
 
 const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
@@ -30,15 +29,14 @@ pub const ENDPOINT_SLICE: Kind = kind::<discovery::v1::EndpointSlice>(|value, in
 pub const NAMESPACE: Kind =
     kind::<core::v1::Namespace>(|value, intake| convert(value, intake, namespace));
 
-pub const POD: Kind = kind::<core::v1::Pod>(|value, intake| convert(value, intake, pod));
-
-const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -> Kind {
+pub(super) const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -> Kind {
     Kind {
         platform: Platform::Kubernetes,
         group: R::GROUP,
         version: R::VERSION,
         kind: R::KIND,
         plural: R::URL_PATH_SEGMENT,
+        is_named_by_uid: false,
         convert,
     }
 }
@@ -52,10 +50,12 @@ pub struct Intake {
     pub labels: Selector,
     /// Call an endpoint without a hostname by its pod's name.
     pub pod_names: bool,
+    /// Besides those that pods always have.
+    pub pod_indexes: BTreeSet<PodIndex>,
 }
 
 impl Intake {
-    fn takes_namespace(&self, name: &Label) -> bool {
+    pub(super) fn takes_namespace(&self, name: &Label) -> bool {
         self.namespaces.is_empty() || self.namespaces.contains(name)
     }
 
@@ -65,17 +65,16 @@ impl Intake {
             .get("namespace")?
             .parse()?
             .unwrap_or(Label::DEFAULT);
-        let labels = metadata.get("labels")?.texts()?;
+        let labels = metadata.get("labels")?.labels()?;
         let taken = self.takes_namespace(&namespace) && self.labels.matches(&labels);
         Ok(taken.then_some((namespace, labels)))
     }
 }
 
-type Labels = BTreeMap<String, String>;
 /// Nothing for an object that is not to be served.
-type Reading = Result<Option<Object>, String>;
+pub(super) type Reading = Result<Option<Object>, String>;
 
-fn convert(
+pub(super) fn convert(
     value: &Value,
     intake: &Intake,
     read: fn(&Field<'_>, &Intake, &mut Vec<String>) -> Reading,
@@ -87,16 +86,19 @@ fn convert(
     }
 }
 
-fn required<T: std::str::FromStr<Err: std::fmt::Display>>(field: &Field<'_>) -> Result<T, String> {
+pub(super) fn required<T: std::str::FromStr<Err: std::fmt::Display>>(
+    field: &Field<'_>,
+) -> Result<T, String> {
     field.parse()?.ok_or_else(|| format!("{field} is missing"))
 }
 
-fn claim(namespace: Label, name: Label) -> Claim {
+fn claim(namespace: Label, name: Label, labels: Labels) -> Claim {
     Claim {
         platform: Platform::Kubernetes,
         namespace,
         name,
         standing: Standing::Own,
+        labels,
     }
 }
 
@@ -107,28 +109,9 @@ fn namespace(root: &Field<'_>, intake: &Intake, _: &mut Vec<String>) -> Reading 
         .then_some(Object::Namespace(name)))
 }
 
-/// A pod that has ended keeps its addresses in its status, though others may have them by now.
-fn pod(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {
-    let (metadata, status) = (root.get("metadata")?, root.get("status")?);
-    let namespace = required(&metadata.get("namespace")?)?;
-    let has_ended = matches!(&*status.get("phase")?.text()?, "Succeeded" | "Failed");
-    let mut addresses = usable(&status.get("podIPs")?, flaws, |each, _| {
-        each.get("ip")?.parse()
-    })?;
-    if addresses.is_empty() {
-        addresses.extend(status.get("podIP")?.parse::<IpAddr>()?);
-    }
-    let counts = !has_ended && !addresses.is_empty() && intake.takes_namespace(&namespace);
-    let addresses = addresses.into();
-    Ok(counts.then_some(Object::Pod(Pod {
-        namespace,
-        addresses,
-    })))
-}
-
 fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading {
     let (metadata, spec) = (root.get("metadata")?, root.get("spec")?);
-    let Some((namespace, _)) = intake.admit(&metadata)? else {
+    let Some((namespace, labels)) = intake.admit(&metadata)? else {
         return Ok(None);
     };
     let external = spec
@@ -140,7 +123,7 @@ fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Readin
         false => (cluster_ips(&spec, flaws)?, None),
     };
     Ok(Some(Object::Service(ServiceSpec {
-        claim: claim(namespace, required(&metadata.get("name")?)?),
+        claim: claim(namespace, required(&metadata.get("name")?)?, labels),
         // Without cluster IPs, the ports that count are the slices'.
         ports: match addresses.is_empty() {
             true => [].into(),
@@ -182,19 +165,21 @@ fn slice(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Reading 
     let Some(name) = labels.get(SERVICE_NAME_LABEL).filter(|_| !has_names) else {
         return Ok(None);
     };
-    let invalid = |cause| {
-        format!(
-            "the label {SERVICE_NAME_LABEL}: {}: {cause}",
-            super::quoted(name)
-        )
-    };
+    let invalid = |cause| format!("the label {SERVICE_NAME_LABEL}: {}: {cause}", quoted(name));
+    let mut left_out = BTreeSet::new();
     let endpoints = usable(&root.get("endpoints")?, flaws, |item, flaws| {
-        ready_endpoints(item, intake, flaws)
+        // Unknown counts as ready. For `publishNotReadyAddresses`, the controller writes true here.
+        if item.get("conditions")?.get("ready")?.boolean()? != Some(false) {
+            return ready_endpoints(item, intake, flaws).map(Some);
+        }
+        left_out.extend(unready(item).ok());
+        Ok(None)
     })?;
     Ok(Some(Object::Endpoints(EndpointSet {
-        claim: claim(namespace, name.parse().map_err(invalid)?),
+        claim: claim(namespace, name.parse().map_err(invalid)?, Labels::default()),
         endpoints: endpoints.concat().into(),
         ports: ports(&root.get("ports")?, &["port"], flaws),
+        left_out: left_out.into_iter().collect(),
     })))
 }
 
@@ -203,33 +188,54 @@ fn ready_endpoints(
     item: &Field<'_>,
     intake: &Intake,
     flaws: &mut Vec<String>,
-) -> Result<Option<Vec<Endpoint>>, String> {
-    // Unknown counts as ready. For `publishNotReadyAddresses`, the controller writes true here.
-    if item.get("conditions")?.get("ready")?.boolean()? == Some(false) {
-        return Ok(None);
-    }
+) -> Result<Vec<Endpoint>, String> {
     let mut hostname = optional(item.get("hostname")?.parse(), flaws);
     if intake.pod_names && hostname.is_none() {
         // A pod's name may be longer than a label, or have dots. That is no flaw.
         hostname = item.get("targetRef")?.get("name")?.parse().unwrap_or(None);
     }
     let addresses = usable(&item.get("addresses")?, flaws, |each, _| each.parse())?;
+    let pod = pod_name(item).ok().and_then(|name| PodMark::of(&name));
     let endpoint = |address| Endpoint {
         address,
         hostname: hostname.clone(),
         reverse: true,
         ports: [].into(),
+        pod,
     };
-    Ok(Some(addresses.into_iter().map(endpoint).collect()))
+    Ok(addresses.into_iter().map(endpoint).collect())
+}
+
+fn pod_name(item: &Field<'_>) -> Result<String, String> {
+    Ok(item.get("targetRef")?.get("name")?.text()?.into())
+}
+
+fn unready(item: &Field<'_>) -> Result<LeftOut, String> {
+    let is_terminating = item.get("conditions")?.get("terminating")?.boolean()? == Some(true);
+    let (hostname, addresses) = (item.get("hostname")?.text()?, item.get("addresses")?);
+    Ok(LeftOut {
+        address: addresses.items()?.find_map(|each| each.parse().ok()?),
+        name: if hostname.is_empty() {
+            pod_name(item)?.into()
+        } else {
+            hostname.into()
+        },
+        why: if is_terminating {
+            Omission::Terminating
+        } else {
+            Omission::NotReady
+        },
+    })
 }
 
 /// When a pod's change made the controller write this slice of a headless service. Other
 /// services' answers do not wait for their slices.
 fn headless_trigger(metadata: &Value) -> Option<Timestamp> {
     metadata["labels"].get(HEADLESS_LABEL)?;
-    let text = metadata["annotations"][TRIGGER_ANNOTATION].as_str()?;
-    let time: k8s_openapi::jiff::Timestamp = text.parse().ok()?;
-    Some(SystemTime::from(time).into())
+    metadata["annotations"][TRIGGER_ANNOTATION]
+        .as_str()?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]

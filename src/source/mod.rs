@@ -4,11 +4,12 @@ mod api;
 mod bcs;
 mod field;
 mod files;
+mod history;
 mod kubernetes;
 mod parts;
+mod pod;
 mod publisher;
 mod report;
-mod selector;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,12 +20,13 @@ pub use files::Folder;
 #[cfg(test)]
 pub use files::parse as parse_file;
 pub use files::{Fingerprint, ReadError, fingerprint, read_text, read_zone};
-pub use kubernetes::{Intake, POD};
+pub use history::{History, WithHistory};
+pub use kubernetes::Intake;
+pub use pod::{POD, PodIndex};
 pub use publisher::{Publisher, Sink, SinkError, Wanted};
 pub use report::{Problem, Report};
-pub use selector::parse_selector;
 
-use crate::model::{Object, SourceId, Timestamp};
+use crate::model::{Object, SourceId, Timestamp, quoted};
 
 /// Every kind that is watched in an API server and read from manifests.
 pub const KINDS: [&Kind; 5] = [
@@ -79,19 +81,17 @@ impl Conversion {
         }
     }
 
+    /// What stays of an object that is deleted: of a pod, its last state.
+    fn remains(self) -> Option<Self> {
+        let pod = self.object?.pod()?.gone();
+        Some(Self::usable(Object::Pod(pod), &[]))
+    }
+
     fn rejected(cause: impl Into<String>) -> Self {
         Self {
             object: None,
             problem: Some(cause.into()),
             triggered_at: None,
         }
-    }
-}
-
-/// Someone's text, quoted and of bounded length, for a message.
-pub fn quoted(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
     }
 }

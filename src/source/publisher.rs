@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Report;
-use crate::model::{Batch, Change, Object, ObjectId, Operation, Records, SourceVersion, Timestamp};
+use crate::model::{
+    Batch, Change, Interval, Object, ObjectId, Operation, Records, SourceVersion, Timestamp,
+};
 
 /// While nothing changes, the log says at most this often that a source is still current.
 const HEARTBEAT: Duration = Duration::from_secs(20);
@@ -80,6 +82,22 @@ impl<'a> Publisher<'a> {
             .await
     }
 
+    /// Deletes for good the objects that `choose` takes of those held, and says nothing of the source.
+    pub(super) async fn forget(
+        &self,
+        choose: impl FnOnce(&Records) -> Vec<ObjectId>,
+    ) -> Result<(), SinkError> {
+        let (source, records) = (&self.report.source, self.sink.records());
+        let (ids, version) = (choose(&records), records.version(source));
+        drop(records);
+        for batch in Batch::pack(source, ids.into_iter().map(Change::Delete), None, version) {
+            if !batch.changes.is_empty() {
+                self.sink.commit(batch).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Commits the objects that differ, records that the source was then complete as of
     /// `synced_at`, and returns what was done.
     pub async fn publish(
@@ -91,8 +109,13 @@ impl<'a> Publisher<'a> {
         let source = &self.report.source;
         let records = self.sink.records();
         let mut changes = Vec::new();
+        let seen = Interval {
+            after: records.synced_at(source),
+            by: synced_at,
+        };
         for (id, object) in wanted {
-            changes.push(match (records.get(source, &id), object) {
+            let old = records.get(source, &id);
+            changes.push(match (old, Object::successor(object, old, seen)) {
                 (None, Some(new)) => (Operation::Add, Change::Put(id, new)),
                 (Some(old), Some(new)) if *old != new => (Operation::Update, Change::Put(id, new)),
                 (Some(_), None) => (Operation::Delete, Change::Delete(id)),

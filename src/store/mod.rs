@@ -1,9 +1,13 @@
-//! What queries read: services in a moka cache keyed `namespace/name`, their indexes, and zones.
+//! What queries read: services in a moka cache keyed `namespace/name`, their indexes, zones,
+//! pods, and the latest changes.
 //!
 //! One [`Writer`] changes the store; any number of [`Reader`]s use it without waiting. A reader
 //! notes what it looked at, so that a reply built from it can later be checked for freshness.
 
 mod feed;
+mod inventory;
+mod journal;
+mod pods;
 mod reader;
 mod service;
 mod stamps;
@@ -14,8 +18,12 @@ mod zone;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use tokio::sync::watch;
 
 pub use feed::{Event, Subscriber};
+pub use inventory::{Inventory, PodState};
+pub use journal::{Journal, Moment, Revision, Transition};
+pub use pods::{PodFilter, PodRef, Term};
 pub use reader::{Reader, Snapshot};
 pub use service::Service;
 pub use stamps::Basis;
@@ -38,6 +46,7 @@ pub struct Store {
     services: moka::sync::Cache<ServiceKey, Arc<Service>, foldhash::fast::RandomState>,
     view: ArcSwap<view::View>,
     stamps: stamps::Stamps,
+    written: watch::Sender<()>,
 }
 
 impl Store {
@@ -47,6 +56,7 @@ impl Store {
             services: moka::sync::Cache::builder().build_with_hasher(Default::default()),
             view: ArcSwap::default(),
             stamps: stamps::Stamps::new(),
+            written: watch::Sender::default(),
         });
         let writer = Writer::new(Arc::clone(&store), expected);
         (store, writer)
@@ -55,6 +65,15 @@ impl Store {
     /// The store as of now, for one query or one batch of them. Take it after they have arrived.
     pub fn snapshot(&self) -> Snapshot<'_> {
         Snapshot::new(self)
+    }
+
+    pub fn inventory(&self) -> Inventory {
+        Inventory(self.view.load_full())
+    }
+
+    /// Is marked as changed after each write.
+    pub fn writes(&self) -> watch::Receiver<()> {
+        self.written.subscribe()
     }
 }
 

@@ -4,16 +4,18 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::stamps::{Basis, Slot, Topic};
 use super::view::{Path, View};
-use super::{Service, Store, ZoneIndex};
+use super::{PodRef, Service, Store, ZoneIndex};
 use crate::model::{
     Cluster, DomainEntry, Label, NameRef, Object, ObjectId, Platform, ServiceKey, ServiceKeyRef,
+    Timestamp,
 };
 
-/// The store at one revision or later. Holding one blocks nobody.
+/// The store at one generation or later. Holding one blocks nobody.
 pub struct Snapshot<'a> {
     store: &'a Store,
     view: arc_swap::Guard<Arc<View>>,
@@ -32,6 +34,18 @@ impl<'a> Snapshot<'a> {
             view: &self.view,
             read: RefCell::default(),
         }
+    }
+
+    /// The pod that a client is, unless that is in doubt: its address is a node's, or two pods have it.
+    pub fn pod_of(&self, client: IpAddr) -> Option<&PodRef> {
+        let only = self.view.pods.holders(client.to_canonical()).exactly_one();
+        only.ok().filter(|pod| !pod.host_network)
+    }
+
+    /// Whether some pod gave up this address after `time`.
+    pub fn changed_hands_after(&self, address: IpAddr, time: Timestamp) -> bool {
+        let mut tenancies = self.view.pods.tenancies(address.to_canonical());
+        tenancies.any(|(_, each)| each.until.is_some_and(|until| until > time))
     }
 
     /// Whether a reply built on `basis` is still right.
@@ -64,7 +78,7 @@ impl<'a> Reader<'a> {
     /// Everything read so far.
     pub fn basis(&self) -> Basis {
         Basis {
-            revision: self.view.revision,
+            generation: self.view.generation,
             slots: self.read.borrow().clone(),
         }
     }
@@ -96,14 +110,14 @@ impl<'a> Reader<'a> {
         self.may_exist(Topic::Namespace(cluster, name)) && Label::from_bytes(name).is_some_and(held)
     }
 
-    pub fn has_pod(&self, cluster: &Cluster, namespace: &[u8], address: IpAddr) -> bool {
-        let held = |name| {
-            self.view
-                .pods
-                .get(&(cluster.clone(), name, address))
-                .is_some()
-        };
-        self.may_exist(Topic::Address(address)) && Label::from_bytes(namespace).is_some_and(held)
+    pub fn pods_synced(&self) -> bool {
+        self.view.pods_synced
+    }
+
+    /// The pods that have this address now.
+    pub fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PodRef> + use<'a> {
+        self.note(Topic::Address(address));
+        self.view.pods.holders(address)
     }
 
     /// The entries of custom domains whose names are `name` or below it.
@@ -176,14 +190,20 @@ impl<'a> Reader<'a> {
     ) -> impl Iterator<Item = &'a Arc<Service>> {
         self.note(Topic::Address(address));
         self.view
-            .by_address
-            .range((address, first_key(cluster))..)
-            .take_while(move |((held, key), ())| *held == address && key.cluster() == cluster)
-            .filter_map(|((_, key), ())| {
+            .services_at(cluster, address)
+            .filter_map(|(key, _)| {
                 self.note(Topic::Service(key.as_ref()));
                 // Not from moka, which may be ahead of the index.
                 self.view.by_namespace.get(key)
             })
+    }
+
+    /// Every one. No reply may be built on this, as it is not noted.
+    pub fn all_services(&self) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
+        self.view
+            .by_namespace
+            .into_iter()
+            .map(|(_, service)| service)
     }
 
     /// The closest zone around `name` whose origin is at most `levels - 1` labels above it.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::model::{
-    Claim, Endpoint, EndpointSet, Name, Object, ObjectKey, Platform, ServiceKey, ServiceSpec,
-    Standing,
+    Claim, Endpoint, EndpointSet, Labels, LeftOut, Name, Object, ObjectKey, Platform, PodMark,
+    ServiceKey, ServiceSpec, Standing,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -122,10 +122,31 @@ impl Service {
     }
 
     /// The addresses whose PTR records name this service or one of its endpoints.
-    pub(super) fn reverse_addresses(&self) -> impl Iterator<Item = IpAddr> {
+    pub(super) fn reverse_addresses(&self) -> impl Iterator<Item = (IpAddr, Option<PodMark>)> {
         let own = self.endpoints().filter(|endpoint| endpoint.reverse);
-        let allocated = self.allocated_addresses().iter().copied();
-        allocated.chain(own.map(|endpoint| endpoint.address))
+        let allocated = self
+            .allocated_addresses()
+            .iter()
+            .map(|address| (*address, None));
+        allocated.chain(own.map(|endpoint| (endpoint.address, endpoint.pod)))
+    }
+
+    /// Those of its spec, or without one, of its BcsEndpoint.
+    pub fn labels(&self) -> Option<&Labels> {
+        let claim = self.spec().map(|spec| &spec.claim);
+        Some(
+            &claim
+                .or(self.endpoint_sets().next().map(|set| &set.claim))?
+                .labels,
+        )
+    }
+
+    pub fn left_out(&self) -> impl Iterator<Item = &LeftOut> {
+        self.endpoint_sets().flat_map(|set| &set.left_out)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.parts.iter().map(|(key, _)| key)
     }
 
     /// Each object that is not served, with the one that is served instead.

@@ -1,6 +1,6 @@
 //! Tells in a few memory reads whether anything that a reply was built from has changed since.
 //!
-//! Everything that can be read, present or absent, hashes to a slot, and a slot holds the revision
+//! Everything that can be read, present or absent, hashes to a slot, and a slot holds the generation
 //! of its last change. The writer stamps a slot *before* it changes what is behind it. Two topics
 //! in one slot cost a needless rebuild, never a stale reply.
 
@@ -14,9 +14,9 @@ use crate::model::{Cluster, NameRef, Platform, ServiceKeyRef};
 
 /// Counts writes to one store. It starts afresh with each process.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Revision(u64);
+pub(super) struct Generation(u64);
 
-impl Revision {
+impl Generation {
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }
@@ -77,22 +77,22 @@ impl Stamps {
         })
     }
 
-    pub fn stamp(&self, topic: Topic<'_>, revision: Revision) {
-        self.slots[self.slot(topic).0 as usize].store(revision.0, Ordering::SeqCst);
+    pub fn stamp(&self, topic: Topic<'_>, generation: Generation) {
+        self.slots[self.slot(topic).0 as usize].store(generation.0, Ordering::SeqCst);
     }
 
-    fn read(&self, slot: Slot) -> Revision {
-        Revision(self.slots[slot.0 as usize].load(Ordering::SeqCst))
+    fn read(&self, slot: Slot) -> Generation {
+        Generation(self.slots[slot.0 as usize].load(Ordering::SeqCst))
     }
 
     /// If so, nothing has ever existed under the slot. That denies most unknown names without
     /// asking moka, whose reads write to memory that all threads share.
     pub fn never_written(&self, slot: Slot) -> bool {
-        self.read(slot) == Revision::default()
+        self.read(slot) == Generation::default()
     }
 
     pub fn holds(&self, basis: &Basis) -> bool {
-        let unchanged = |slot| self.read(slot) <= basis.revision;
+        let unchanged = |slot| self.read(slot) <= basis.generation;
         unchanged(self.slot(Topic::Layout)) && basis.slots.iter().copied().all(unchanged)
     }
 }
@@ -100,6 +100,6 @@ impl Stamps {
 /// What a reply was built from.
 #[derive(Debug, Clone)]
 pub struct Basis {
-    pub(super) revision: Revision,
+    pub(super) generation: Generation,
     pub(super) slots: SmallVec<[Slot; 4]>,
 }

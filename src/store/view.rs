@@ -5,34 +5,81 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use immutable_chunkmap::map::Map;
+use itertools::Itertools;
 
-use super::stamps::Revision;
-use super::{Service, ZoneIndex};
-use crate::model::{Cluster, Label, Name, NameRef, Object, ObjectId, ServiceKey};
+use super::journal::Journal;
+use super::pods::Pods;
+use super::stamps::Generation;
+use super::{Moment, PodRef, PodState, Service, ZoneIndex};
+use crate::model::{
+    Cluster, Label, Name, NameRef, Object, ObjectId, Platform, PodMark, ServiceKey,
+};
 
 /// A write copies one chunk of each map that it touches, so chunks are kept small.
-type Index<K, V> = Map<K, V, 64>;
+pub(super) type Index<K, V> = Map<K, V, 64>;
 
 #[derive(Clone, Default)]
 pub(super) struct View {
-    pub revision: Revision,
+    pub generation: Generation,
     /// The node has all that its group had when it joined.
     pub caught_up: bool,
     pub services_synced: bool,
     pub zones_synced: bool,
+    pub pods_synced: bool,
+    pub moment: Moment,
     /// For `*` as the service, and to know whether a namespace has names below it.
     pub by_namespace: Index<ServiceKey, Arc<Service>>,
     /// For `*` as the namespace, so it has only BCS services.
     pub by_name: Index<(Label, ServiceKey), Arc<Service>>,
-    /// For PTR records.
-    pub by_address: Index<(IpAddr, ServiceKey), ()>,
+    /// For PTR records, and for the services of a pod.
+    pub by_address: Index<(IpAddr, ServiceKey), Option<PodMark>>,
     /// How many Namespace objects there are of each name.
     pub namespaces: Index<(Cluster, Label), usize>,
-    /// How many pods in a namespace have an address.
-    pub pods: Index<(Cluster, Label, IpAddr), usize>,
+    pub pods: Pods,
     /// Custom domains' entries, with those below one name next to each other.
     pub by_path: Index<(Path, ObjectId), Arc<Object>>,
     pub by_origin: Arc<HashMap<Name, Arc<ZoneIndex>>>,
+    pub service_changes: Journal<Arc<Service>>,
+    pub pod_changes: Journal<PodState>,
+}
+
+impl View {
+    /// The services that have `address`, each with the pod that it says is there.
+    pub fn services_at<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        address: IpAddr,
+    ) -> impl Iterator<Item = (&'a ServiceKey, Option<PodMark>)> {
+        let first = ServiceKey::lowest(cluster.clone(), Platform::Bcs, None);
+        let all = self.by_address.range((address, first)..);
+        all.map_while(move |((held, key), mark)| {
+            (*held == address && key.cluster() == cluster).then_some((key, *mark))
+        })
+    }
+
+    pub fn state_of(&self, pod: &PodRef) -> PodState {
+        let has_pod = |(key, mark): &(&ServiceKey, Option<PodMark>)| {
+            let is_this_one = if mark.is_some() {
+                *mark == PodMark::of(pod.name())
+            } else {
+                !pod.host_network
+            };
+            is_this_one && key.namespace().as_str() == pod.namespace()
+        };
+        let all = pod
+            .addresses()
+            .flat_map(|address| self.services_at(&Cluster::Local, address));
+        let services = all
+            .filter(has_pod)
+            .map(|(key, _)| key.clone())
+            .sorted()
+            .dedup()
+            .collect();
+        PodState {
+            pod: pod.clone(),
+            services,
+        }
+    }
 }
 
 /// A name in wire form, but with its labels from the right.

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use super::feed::Subscriber;
 use super::stamps::Topic;
 use super::view::{Path, View, count};
-use super::{Event, Expected, Service, Store, ZoneIndex};
-use crate::model::{Delta, Name, Object, ObjectKey, Records, ServiceKey, SourceId};
+use super::{
+    Event, Expected, Journal, Moment, PodRef, PodState, Service, Store, Transition, ZoneIndex,
+};
+use crate::model::{Delta, Name, Object, ObjectId, ObjectKey, Pod, Records, ServiceKey, SourceId};
 
 pub struct Writer {
     store: Arc<Store>,
@@ -29,7 +31,7 @@ impl Writer {
             zones: BTreeMap::new(),
             subscribers: Vec::new(),
         };
-        writer.apply(&[], None);
+        writer.apply(&[], None, Moment::default());
         writer
     }
 
@@ -41,12 +43,10 @@ impl Writer {
     /// Applies the `deltas` that led to `records`. However many of them touch a service, it goes
     /// from its old state to its new one in a single step. Without `records`, nothing counts as
     /// synced yet.
-    pub fn apply(&mut self, deltas: &[Delta], records: Option<&Records>) {
-        self.view.revision = self.view.revision.next();
+    pub fn apply(&mut self, deltas: &[Delta], records: Option<&Records>, moment: Moment) {
+        self.view.generation = self.view.generation.next();
         let events = self.merge_services(deltas);
-        for event in &events {
-            self.index(event);
-        }
+        let moved: Vec<_> = events.iter().flat_map(|event| self.index(event)).collect();
         for delta in deltas {
             for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
                 object
@@ -54,7 +54,9 @@ impl Writer {
                     .for_each(|each| self.apply_single(&delta.key, each, step));
             }
         }
+        self.apply_pods(deltas);
         self.apply_zones(deltas);
+        self.write_journals(moment, deltas, &events, &moved);
         self.apply_sync_state(records);
 
         // A replacement is in place before what it replaces is gone.
@@ -67,10 +69,11 @@ impl Writer {
                 self.store.services.invalidate(service.key());
             }
         }
-        // Last, because a reader that has this revision is taken to have seen all of the write.
+        // Last, because a reader that has this generation is taken to have seen all of the write.
         self.store.view.store(Arc::new(self.view.clone()));
         // Otherwise moka's bookkeeping for these writes would fall to a query.
         self.store.services.run_pending_tasks();
+        self.store.written.send_replace(());
 
         for event in &events {
             for subscriber in &mut self.subscribers {
@@ -80,7 +83,7 @@ impl Writer {
     }
 
     fn stamp(&self, topic: Topic<'_>) {
-        self.store.stamps.stamp(topic, self.view.revision);
+        self.store.stamps.stamp(topic, self.view.generation);
     }
 
     fn merge_services(&self, deltas: &[Delta]) -> Vec<Event> {
@@ -112,7 +115,8 @@ impl Writer {
         drafts.into_iter().filter_map(event).collect()
     }
 
-    fn index(&mut self, event: &Event) {
+    /// Returns the addresses whose entries changed.
+    fn index(&mut self, event: &Event) -> BTreeSet<IpAddr> {
         let key = event.service().key();
         self.stamp(Topic::Service(key.as_ref()));
         let namespace = key.namespace().as_bytes();
@@ -131,23 +135,84 @@ impl Writer {
             self.view.by_name.remove_cow(&named);
         }
 
-        let addresses = |service: Option<&Arc<Service>>| -> BTreeSet<IpAddr> {
-            let service = service.into_iter();
-            service.flat_map(|s| s.reverse_addresses()).collect()
+        let addresses = |service: Option<&Arc<Service>>| -> BTreeMap<_, _> {
+            service
+                .into_iter()
+                .flat_map(|s| s.reverse_addresses())
+                .collect()
         };
         let (before, after) = (addresses(event.before()), addresses(event.after()));
-        for &address in before.symmetric_difference(&after) {
+        let all = before.keys().chain(after.keys()).copied();
+        let moved: BTreeSet<_> = all
+            .filter(|address| before.get(address) != after.get(address))
+            .collect();
+        for &address in &moved {
             self.stamp(Topic::Address(address));
             let entry = (address, key.clone());
-            if after.contains(&address) {
-                self.view.by_address.insert_cow(entry, ());
-            } else {
-                self.view.by_address.remove_cow(&entry);
+            match after.get(&address) {
+                Some(mark) => self.view.by_address.insert_cow(entry, *mark),
+                None => self.view.by_address.remove_cow(&entry),
+            };
+        }
+        moved
+    }
+
+    fn apply_pods(&mut self, deltas: &[Delta]) {
+        for [old, new] in deltas.iter().map(pods_of) {
+            for address in old.iter().chain(&new).flat_map(|pod| pod.addresses()) {
+                self.stamp(Topic::Address(address));
             }
+            self.view.pods.replace(old.as_ref(), new.as_ref());
         }
     }
 
-    /// Indexes the objects that are no part of a service or a zone.
+    /// A pod also changes when a service starts or stops pointing at it, which is at `moved`.
+    fn write_journals(
+        &mut self,
+        moment: Moment,
+        deltas: &[Delta],
+        events: &[Event],
+        moved: &[IpAddr],
+    ) {
+        let (before, view) = (self.store.view.load(), &mut self.view);
+        view.moment = moment;
+        if !moment.follows(before.moment) || (moment == before.moment && !deltas.is_empty()) {
+            view.service_changes = Journal::beginning_after(moment);
+            view.pod_changes = Journal::beginning_after(moment);
+            return;
+        }
+        let bytes = |service: &Arc<Service>| {
+            600 + 150 * (service.endpoints().count() + service.left_out().count())
+        };
+        let transition =
+            |event: &Event| Transition::new(event.before().cloned(), event.after().cloned(), bytes);
+        view.service_changes
+            .add(moment, events.iter().map(transition).collect());
+
+        let mut pods = BTreeMap::<ObjectId, [Option<PodRef>; 2]>::new();
+        for [old, new] in deltas.iter().map(pods_of) {
+            if let Some(id) = old.as_ref().or(new.as_ref()).map(|pod| pod.id.clone()) {
+                pods.entry(id).or_insert([old, None])[1] = new;
+            }
+        }
+        let moved = moved.iter().take_while(|_| !view.pods.is_empty());
+        for pod in moved.flat_map(|address| view.pods.holders(*address)) {
+            pods.entry(pod.id.clone())
+                .or_insert_with(|| [Some(pod.clone()), Some(pod.clone())]);
+        }
+        let bytes = |state: &PodState| 600 + 2 * state.pod.labels.bytes();
+        let transition = |[old, new]: [Option<PodRef>; 2]| {
+            let (old, new) = (
+                old.map(|pod| before.state_of(&pod)),
+                new.map(|pod| view.state_of(&pod)),
+            );
+            (old != new).then(|| Transition::new(old, new, bytes))
+        };
+        let transitions = pods.into_values().filter_map(transition).collect();
+        view.pod_changes.add(moment, transitions);
+    }
+
+    /// Indexes the objects that are no part of a service, and no zone or pod.
     fn apply_single(&mut self, key: &ObjectKey, object: &Arc<Object>, step: isize) {
         let cluster = &key.source.cluster;
         match &**object {
@@ -159,16 +224,6 @@ impl Writer {
                     step,
                 );
             }
-            Object::Pod(pod) => {
-                for &address in &pod.addresses {
-                    self.stamp(Topic::Address(address));
-                    count(
-                        &mut self.view.pods,
-                        (cluster.clone(), pod.namespace.clone(), address),
-                        step,
-                    );
-                }
-            }
             Object::Domain(entry) => {
                 let name = entry.name.as_ref();
                 name.ancestors()
@@ -179,7 +234,7 @@ impl Writer {
                     false => self.view.by_path.remove_cow(&place),
                 };
             }
-            Object::Service(_) | Object::Endpoints(_) | Object::Zone(_) => {}
+            Object::Service(_) | Object::Endpoints(_) | Object::Zone(_) | Object::Pod(_) => {}
         }
     }
 
@@ -191,7 +246,8 @@ impl Writer {
                 rivals.remove(&delta.key);
                 touched.insert(old.origin.clone());
             }
-            if let Some(new) = delta.new.as_ref().and_then(ZoneIndex::new) {
+            if let Some(mut new) = delta.new.as_ref().and_then(ZoneIndex::new) {
+                new.key = Some(delta.key.clone());
                 let origin = new.origin().to_name();
                 let rivals = self.zones.entry(origin.clone()).or_default();
                 rivals.insert(delta.key.clone(), Arc::new(new));
@@ -222,15 +278,29 @@ impl Writer {
             records.is_some(),
             synced(&self.expected.services),
             synced(&self.expected.zones),
+            synced(&[Pod::source()]),
         ];
         let view = &self.view;
-        if now != [view.caught_up, view.services_synced, view.zones_synced] {
+        if now
+            != [
+                view.caught_up,
+                view.services_synced,
+                view.zones_synced,
+                view.pods_synced,
+            ]
+        {
             self.stamp(Topic::Layout);
             [
                 self.view.caught_up,
                 self.view.services_synced,
                 self.view.zones_synced,
+                self.view.pods_synced,
             ] = now;
         }
     }
+}
+
+/// The old and the new, where they are pods.
+fn pods_of(delta: &Delta) -> [Option<PodRef>; 2] {
+    [&delta.old, &delta.new].map(|object| PodRef::new(object.as_ref()?))
 }

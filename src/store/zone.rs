@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Name, NameRef, Object, ZoneRecord};
+use crate::model::{Name, NameRef, Object, ObjectKey, ZoneRecord};
 
 const SOA: u16 = 6;
 
@@ -14,6 +14,8 @@ pub struct ZoneIndex {
     /// Every name that exists. One that only has names below it owns an empty range.
     by_owner: HashMap<Name, Range<usize>>,
     soa: ZoneRecord,
+    /// Nothing for one that is not in the log.
+    pub key: Option<ObjectKey>,
 }
 
 impl ZoneIndex {
@@ -40,6 +42,7 @@ impl ZoneIndex {
             object: Arc::clone(object),
             by_owner,
             soa: soa.clone(),
+            key: None,
         })
     }
 
@@ -49,6 +52,10 @@ impl ZoneIndex {
 
     pub fn soa(&self) -> &ZoneRecord {
         &self.soa
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.by_owner.keys()
     }
 
     /// The records that `name` owns; nothing if the name does not exist.

@@ -4,10 +4,12 @@
 //! `scripts/e2e` runs them.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod autopath;
 mod cluster;
 mod corefile;
 mod differential;
 mod domains;
+mod explain;
 mod failover;
 mod faults;
 mod forwarding;
@@ -16,9 +18,12 @@ mod kubernetes;
 mod library;
 mod lifecycle;
 mod metrics;
+mod page;
 mod pod;
+mod pod_index;
 mod protocol;
 mod query_log;
+mod services;
 mod support;
 mod tcp;
 mod upstream_faults;

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::config::MAX_TTL;
-use crate::model::{DomainEntry, Host, Label, Name, NameError, ObjectId};
-use crate::source::{Field, quoted};
+use crate::model::{DomainEntry, Host, Label, Name, NameError, ObjectId, quoted};
+use crate::source::Field;
 
 /// A request is one log entry, and a follower that takes long over one calls an election.
 const MAX_MESSAGES: usize = 1000;

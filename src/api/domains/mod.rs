@@ -16,9 +16,8 @@ use http_body_util::BodyExt;
 use serde::Serialize;
 
 use super::{Node, Shared, access};
-use crate::model::{Batch, Change, DomainEntry, Name, Object, ObjectId, Records};
+use crate::model::{Batch, Change, DomainEntry, Name, Object, ObjectId, Records, quoted};
 use crate::replica::{Applied, SubmitError};
-use crate::source::quoted;
 use message::Message;
 
 const MAX_BODY_BYTES: usize = 1 << 20;

@@ -3,9 +3,9 @@
 use super::syntax::Line;
 use super::{Draft, bcs, zones};
 use crate::config::{Config, Watch, values};
-use crate::model::{Name, Platform, Zones};
-use crate::resolve::{PodNames, reverse_zones};
-use crate::source::{ApiAccess, Intake, parse_selector};
+use crate::model::{Name, Platform, Selector, Zones};
+use crate::resolve::{Autopath, PodNames, reverse_zones};
+use crate::source::{ApiAccess, Intake};
 
 const OPTIONS: &str =
     "kubeconfig pods endpoint_pod_names ttl namespaces labels fallthrough ignore resyncperiod";
@@ -51,7 +51,7 @@ pub fn kubernetes(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
                     .args("EXPRESSION...")?
                     .iter()
                     .map(|word| word.text.as_str());
-                let selector = parse_selector(&Vec::from_iter(words).join(" "));
+                let selector = Vec::from_iter(words).join(" ").parse::<Selector>();
                 intake.labels = selector.map_err(|cause| option.name.says(cause))?;
             }
             "ignore" => match option.arg("empty_service")? {
@@ -101,4 +101,26 @@ pub fn kubernetes(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
     config.intake = intake;
     draft.block.rules.kubernetes = own;
     Ok(())
+}
+
+/// The search list after the cluster's domains is this machine's, as in CoreDNS.
+pub fn autopath(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
+    let (names, kind) = line
+        .args
+        .split_at(line.args("[ZONE...] @kubernetes")?.len().saturating_sub(1));
+    if kind.first().is_none_or(|word| word.text != "@kubernetes") {
+        return Err(line
+            .name
+            .says("only pods' search lists are walked; expected: autopath [ZONE...] @kubernetes"));
+    }
+    draft.block.rules.autopath = Some(Autopath {
+        zones: zones::zones(names, &draft.zones)?,
+        searches: Vec::new(),
+    });
+    line.no_options()
+}
+
+/// The client's pod is always there for `log`, if pods are watched.
+pub fn metadata(_: &mut Draft<'_>, line: &Line) -> Result<(), String> {
+    line.no_options()
 }

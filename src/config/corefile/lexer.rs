@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::source::quoted;
+use crate::model::quoted;
 
 #[derive(Debug, Clone)]
 pub struct Word {

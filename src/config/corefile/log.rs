@@ -23,10 +23,10 @@ fn output(text: &str, follows_root: bool) -> Option<LogOutput> {
 pub fn log(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
     let (format, mut names) = match line.args.split_last() {
         Some((last, names)) if last.text.contains('{') => {
-            if last.text.contains("{/") {
+            if last.text.replace("{/kubernetes/client-", "").contains("{/") {
                 draft.warn(
                     last,
-                    "there is no metadata, so {/…} is written as it stands",
+                    "the only metadata is the client's pod, so other {/…} is written as it stands",
                 );
             }
             (last.text.as_str(), names)

@@ -32,7 +32,8 @@ const MAX_BLOCKS: usize = 4096;
 type Directive = fn(&mut Draft<'_>, &Line) -> Result<(), String>;
 
 /// Each with whether one server block may have it several times.
-const DIRECTIVES: [(&str, bool, Directive); 18] = [
+const DIRECTIVES: [(&str, bool, Directive); 20] = [
+    ("autopath", false, kubernetes::autopath),
     ("bcscustom", false, bcs::custom),
     ("bcsscheduler", false, bcs::scheduler),
     ("bind", true, server::bind),
@@ -46,6 +47,7 @@ const DIRECTIVES: [(&str, bool, Directive); 18] = [
     ("loadbalance", false, server::loadbalance),
     ("log", true, log::log),
     ("loop", false, forward::check_for_loops),
+    ("metadata", false, kubernetes::metadata),
     ("prometheus", false, server::prometheus),
     ("proxy", true, forward::forward),
     ("ready", false, server::ready),
@@ -78,7 +80,7 @@ const OTHERS: [(&str, &str); 12] = [
         "remove it: bcsdns always does the like",
     ),
     (
-        "autopath chaos metadata nsid pprof timeouts",
+        "chaos nsid pprof timeouts",
         "remove it: names resolve without it",
     ),
     (

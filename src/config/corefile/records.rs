@@ -12,9 +12,9 @@ use super::{Draft, zones};
 use crate::config::values::{duration, file_text, ttl};
 use crate::config::watched::{INTERVAL, Seen, Watched};
 use crate::forward::Address;
-use crate::model::{Name, Zones};
+use crate::model::{Name, Zones, quoted};
 use crate::resolve::{Hosts, ZoneFile};
-use crate::source::{ReadError, quoted, read_zone};
+use crate::source::{ReadError, read_zone};
 use crate::store::ZoneIndex;
 
 /// Lines of a hosts file that are reported one by one.

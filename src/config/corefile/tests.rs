@@ -110,7 +110,7 @@ fn an_error_names_the_line_and_the_word_and_says_what_would_do() {
     let table = r#"
         forwrad . 192.0.2.1                 => 2: "forwrad": unknown directive; did you mean "forward"?
         errors; Cache                       => 3: "Cache": unknown directive; did you mean "cache"?
-        zzz                                 => 2: "zzz": unknown directive; expected one of: bcscustom,
+        zzz                                 => 2: "zzz": unknown directive; expected one of: autopath, bcscustom,
         etcd skydns.local                   => 2: "etcd": bcsdns lacks this plugin; write the names through bcscustom
         kubernetes k {; pod insecure; }     => 3: "pod": unknown option of kubernetes; did you mean "pods"?
         kubernetes k {; pods maybe; }       => 3: "maybe": expected disabled, insecure or verified

@@ -1,14 +1,12 @@
 //! The flags for Kubernetes' own names. They follow the options of CoreDNS's kubernetes plugin.
 
 use clap::builder::BoolishValueParser;
-use kube::core::Selector;
 
 use super::set;
 use crate::config::Config;
 use crate::config::values::pod_names;
-use crate::model::{Label, Name};
+use crate::model::{Label, Name, Selector};
 use crate::resolve::PodNames;
-use crate::source::parse_selector;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kubernetes names")]
@@ -40,7 +38,7 @@ pub struct KubernetesFlags {
     namespaces: Vec<Label>,
 
     /// Serve only the Services and EndpointSlices that match, as with kubectl -l
-    #[arg(long, env = "BCSDNS_LABELS", value_name = "SELECTOR", value_parser = parse_selector)]
+    #[arg(long, env = "BCSDNS_LABELS", value_name = "SELECTOR")]
     labels: Option<Selector>,
 }
 

@@ -4,6 +4,7 @@
 mod forwarding;
 mod kubernetes;
 mod node;
+mod pods;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ use crate::serve::{Classes, Format, LogOutput, LogRule};
 use crate::source::ApiAccess;
 use forwarding::ForwardingFlags;
 use kubernetes::KubernetesFlags;
+use pods::PodFlags;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Flags {
@@ -64,7 +66,6 @@ pub struct Flags {
 
     /// Whose objects to watch in the API server [default: bcs,kubernetes]
     #[arg(long, env = "BCSDNS_KINDS", value_name = "LIST", value_delimiter = ',')]
-    #[arg(value_parser = platform)]
     pub kinds: Vec<Platform>,
 
     /// Services are named <service>.<namespace>.svc.<ID>.<bcs-zone> [default: local]
@@ -107,6 +108,9 @@ pub struct Flags {
     pub kubernetes: KubernetesFlags,
 
     #[command(flatten)]
+    pub pods: PodFlags,
+
+    #[command(flatten)]
     pub forwarding: ForwardingFlags,
 
     #[command(flatten)]
@@ -135,6 +139,7 @@ impl Flags {
         );
         self.apply_sources(config)?;
         self.kubernetes.apply(config);
+        self.pods.apply(config)?;
 
         // A Corefile's other ports serve other purposes, and stay.
         let port = |block: &ServerBlock| block.addresses.first().map(SocketAddr::port);
@@ -262,13 +267,5 @@ fn json_log(path: PathBuf) -> LogRule {
         } else {
             LogOutput::File(path)
         },
-    }
-}
-
-fn platform(text: &str) -> Result<Platform, &'static str> {
-    match text.trim() {
-        "bcs" => Ok(Platform::Bcs),
-        "kubernetes" => Ok(Platform::Kubernetes),
-        _ => Err("expected bcs, kubernetes, or both with a comma"),
     }
 }

@@ -89,7 +89,7 @@ async fn call_on(core: &Core, address: SocketAddr, request: &Request) -> Result<
         }
         // On disk before anything of the group's can be, so that the two never disagree.
         core.disk.run(move |disk| disk.save_group(group)).await?;
-        core.peers.set_group(group);
+        core.set_group(group);
     }
     for (id, address) in moves {
         core.peers.book.heard_of(id, address);

@@ -36,6 +36,8 @@ pub enum Call {
     Commit(Option<Batch>),
     /// Succeeds if the callee has these sources and can read them.
     Probe(Vec<SourceId>),
+    /// For the callee's status, which has what only a leader knows.
+    Account,
     Append {
         vote: Vote,
         previous: Option<Position>,
@@ -71,6 +73,7 @@ pub enum Call {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    Account(String),
     Hello {
         group: GroupId,
         node: NodeId,

@@ -154,6 +154,9 @@ impl Server {
                 Reply::Done
             }
             Call::Commit(batch) => Reply::Applied(self.core.commit_here(batch).await?),
+            Call::Account => {
+                Reply::Account(self.core.account.get().ok_or("this node is starting")?())
+            }
             Call::Probe(sources) => match (self.core.probe)(sources).await {
                 true => Reply::Done,
                 false => return Err("this node cannot read those sources".into()),

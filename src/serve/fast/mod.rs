@@ -89,13 +89,18 @@ impl FastPath {
         out: &mut Vec<u8>,
     ) -> Result<Exchange, Option<Pending>> {
         let query = PlainQuery::parse(packet).ok_or(None)?;
-        let asker = query.asker(backend, client);
+        let mut asker = query.asker(backend, client);
         let mut replay = |template: &Template| Ok(template.replay(&query, client, out));
         let fresh = |template: &&Template| template.holds(snapshot, now);
 
         let mut buffer: KeyBuffer = [0; _];
         let key = make_key(&mut buffer, query.name, &query.qtype.to_be_bytes(), asker);
         key[..query.name.len()].make_ascii_lowercase();
+        if backend.resolver.has_autopath() {
+            let (name, detail) = key.split_at_mut(query.name.len());
+            asker = asker.asking_for(NameRef::from_wire(name).ok_or(None)?, backend, snapshot);
+            detail[size_of::<u16>()] = asker.kind();
+        }
         let key = &*key;
         let outdated = match self.by_question.get(key) {
             Some(template) if fresh(&template) => return replay(template),

@@ -36,6 +36,8 @@ impl Pending {
             query.asker(backend, client),
         );
         let (name, qtype) = (name.as_ref(), query.qtype.into());
+        let snapshot = backend.store.snapshot();
+        let asker = asker.asking_for(name, backend, &snapshot);
         let lookups = Lookups {
             forwarder: backend.forwarder.as_ref(),
             asker,
@@ -43,7 +45,6 @@ impl Pending {
             max_bytes: usize::MAX,
             notes: self.notes.into(),
         };
-        let snapshot = backend.store.snapshot();
         let reader = snapshot.reader();
         let answer = (backend.resolver).resolve(Question { name, qtype }, &reader, &lookups);
         let sources = (reader.basis(), &*lookups.notes.borrow());

@@ -10,11 +10,13 @@ use smallvec::SmallVec;
 
 use super::{Classes, Logged};
 use crate::model::Name;
+use crate::store::PodRef;
 use crate::wire::{self, HEADER_LEN, QUESTION_TAIL_LEN};
 
 pub struct Entry {
     pub at: SystemTime,
     pub client: SocketAddr,
+    pub pod: Option<PodRef>,
     pub server: Option<SocketAddr>,
     pub protocol: Protocol,
     pub took: Duration,
@@ -42,6 +44,7 @@ impl Entry {
         Self {
             at: SystemTime::now().max(SystemTime::UNIX_EPOCH),
             client: logged.client,
+            pod: logged.store.snapshot().pod_of(logged.client.ip()).cloned(),
             server: logged.server,
             protocol: logged.protocol,
             took: logged.started.elapsed(),

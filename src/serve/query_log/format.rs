@@ -15,7 +15,13 @@ const COMMON: &str = "{remote}:{port} - {>id} \"{type} {class} {name} {proto} {s
 /// Nothing is written as a dash.
 type Placeholder = (&'static str, fn(&Entry) -> Option<String>);
 
-const PLACEHOLDERS: [Placeholder; 17] = [
+const PLACEHOLDERS: [Placeholder; 19] = [
+    ("{/kubernetes/client-namespace}", |entry| {
+        Some(entry.pod.as_ref()?.namespace().into())
+    }),
+    ("{/kubernetes/client-pod-name}", |entry| {
+        Some(entry.pod.as_ref()?.name().into())
+    }),
     ("{type}", Entry::qtype),
     ("{class}", Entry::class),
     ("{name}", |entry| Some(entry.name()?.to_string())),
@@ -86,6 +92,9 @@ struct Json {
     time: String,
     client: IpAddr,
     port: u16,
+    /// `namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod: Option<String>,
     proto: &'static str,
     name: Option<String>,
     r#type: Option<String>,
@@ -123,6 +132,10 @@ impl Format {
                 time: time(entry),
                 client: entry.client.ip().to_canonical(),
                 port: entry.client.port(),
+                pod: entry
+                    .pod
+                    .as_ref()
+                    .map(|pod| format!("{}/{}", pod.namespace(), pod.name())),
                 proto: entry.proto(),
                 name: entry.name().map(|name| name.to_string()),
                 r#type: entry.qtype(),

@@ -17,6 +17,7 @@ pub use format::Format;
 pub use writer::LogOutput;
 
 use crate::model::{Name, NameRef, Zones};
+use crate::store::Store;
 use crate::wire;
 use entry::Entry;
 use writer::Writer;
@@ -31,6 +32,7 @@ pub struct Logged<'a> {
     pub query: &'a [u8],
     pub reply: &'a [u8],
     pub started: Instant,
+    pub store: &'a Store,
 }
 
 /// Which replies are logged.

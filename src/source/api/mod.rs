@@ -26,6 +26,8 @@ pub struct Kind {
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
+    /// Two objects of one name are told apart, and not taken as two versions of one.
+    pub is_named_by_uid: bool,
     /// Nothing for an object that is not to be served, which is then as good as deleted.
     pub convert: fn(&serde_json::Value, &Intake) -> Option<Conversion>,
 }

@@ -107,7 +107,7 @@ pub enum Event {
         operation: Operation,
         id: ObjectId,
         version: Version,
-        /// Nothing for a delete, or an object that is not to be served.
+        /// Nothing for an object that is not to be served, or of which a delete leaves nothing.
         conversion: Option<Conversion>,
     },
     /// Nothing has changed up to this version.
@@ -137,6 +137,8 @@ struct Metadata {
     #[serde(default)]
     namespace: String,
     name: String,
+    #[serde(default)]
+    uid: String,
     resource_version: Option<String>,
 }
 
@@ -159,10 +161,12 @@ impl Requests {
             Ok(value) => (self.kind.convert)(&value, &self.intake),
             Err(error) => Some(Conversion::rejected(error.to_string())),
         };
-        let id = match metadata.namespace.is_empty() {
-            true => ObjectId::new(metadata.name),
-            false => ObjectId::new(format!("{}/{}", metadata.namespace, metadata.name)),
-        };
+        let (namespace, name) = (metadata.namespace, metadata.name);
+        let id = ObjectId::new(match namespace.is_empty() {
+            true => name,
+            false if self.kind.is_named_by_uid => format!("{namespace}/{name}/{}", metadata.uid),
+            false => format!("{namespace}/{name}"),
+        });
         let version = parse_version(metadata.resource_version.as_deref())?;
         Ok((id, version, conversion))
     }
@@ -185,11 +189,16 @@ impl Requests {
                 let (id, _, Some(mut conversion)) = self.read(item)? else {
                     continue;
                 };
-                if let Some(same) =
-                    held(&id).filter(|held| conversion.object.as_ref() == Some(held))
-                {
+                let is_same = |held: &Arc<Object>| {
+                    conversion
+                        .object
+                        .as_ref()
+                        .is_some_and(|new| new.adds_nothing_to(held))
+                };
+                if let Some(same) = held(&id).filter(is_same) {
                     conversion.object = Some(same);
                 }
+                let id = Object::shared_id(conversion.object.as_deref(), id);
                 objects.push((id, conversion));
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -254,7 +263,10 @@ impl Requests {
             operation,
             id,
             version,
-            conversion: conversion.filter(|_| operation != Operation::Delete),
+            conversion: match operation {
+                Operation::Delete => conversion.and_then(Conversion::remains),
+                _ => conversion,
+            },
         })
     }
 

@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::source::parse_selector;
 
 fn service_object(spec: Value) -> Conversion {
     let object = json!({"metadata": {"name": "web"}, "spec": spec});
@@ -82,7 +81,8 @@ fn filtered_objects_and_other_controllers_slices_are_left_out_without_a_report()
     let taken = |kind: &Kind, object: &Value, namespace: &str, selector: &str| {
         let intake = Intake {
             namespaces: namespace.parse().into_iter().collect(),
-            labels: parse_selector(selector).unwrap(),
+            labels: selector.parse().unwrap(),
+            pod_indexes: BTreeSet::new(),
             pod_names: false,
         };
         (kind.convert)(object, &intake).is_some()

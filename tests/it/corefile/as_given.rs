@@ -6,57 +6,21 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use crate::support::dns::{self, Transport};
+use crate::support::isolated::{is_inside, mount_resolv_conf, shell};
 use crate::support::kube::Cluster;
 use crate::support::process::{Process, bcsdns, command};
 use crate::support::server::{Home, Server};
 use crate::support::{cases, http, repository, wait_for};
 
-const INSIDE: &str = "BCSDNS_TEST_INSIDE";
 const UPSTREAM: &str = "198.18.0.2";
-/// The link /etc/resolv.conf may lead into /run.
-const MOUNTS: &str = "mount -t tmpfs none /run && file=$(readlink -m /etc/resolv.conf) && mkdir -p \"${file%/*}\" && \
-                      { [ -e \"$file\" ] || touch \"$file\"; } && mount --bind resolv.conf \"$file\"";
-
-/// Runs this test again in new namespaces, and returns false; or in there, true.
-fn is_inside(test: &str) -> bool {
-    if std::env::var_os(INSIDE).is_some() {
-        return true;
-    }
-    let mut again = command("unshare");
-    again
-        .args(["--map-root-user", "--net", "--mount"])
-        .arg(std::env::current_exe().unwrap());
-    let name = format!("{}::{test}", module_path!().split_once("::").unwrap().1);
-    let output = again
-        .args(["--ignored", "--exact", &name])
-        .env(INSIDE, "1")
-        .output()
-        .expect("unshare");
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(
-        output.status.success() && text.contains(" 1 passed"),
-        "{text}"
-    );
-    false
-}
-
-fn shell(home: &Home, script: &str) {
-    let output = command("sh")
-        .current_dir(home.path())
-        .args(["-c", script])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{script}: {output:?}");
-}
 
 /// It is on another host, as the server under test takes port 53 on all of this one's addresses.
 fn start_upstream(home: &Home) -> Process {
-    home.write("resolv.conf", format!("nameserver {UPSTREAM}\n"));
+    mount_resolv_conf(home, &format!("nameserver {UPSTREAM}\n"));
     home.write(
         "zones/root.zone",
         "$ORIGIN .\n$TTL 600\n. SOA ns. me. 1 1 1 1 60\n* A 198.51.100.80\n* PTR outside.\n",
     );
-    shell(home, &format!("ip link set lo up && {MOUNTS}"));
     let mut unshare = command("unshare");
     unshare.args([
         "--net",
@@ -108,7 +72,9 @@ fn manuals_corefiles() -> Vec<String> {
 #[test]
 #[ignore = "needs a real API server and network namespaces: run scripts/e2e"]
 fn the_corefiles_of_kubeadm_bcs_dns_and_the_manual_run_as_they_are() {
-    if !is_inside("the_corefiles_of_kubeadm_bcs_dns_and_the_manual_run_as_they_are") {
+    if !is_inside(
+        "corefile::as_given::the_corefiles_of_kubeadm_bcs_dns_and_the_manual_run_as_they_are",
+    ) {
         return;
     }
     let upstream_home = Home::new();

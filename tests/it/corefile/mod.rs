@@ -302,27 +302,9 @@ fn pods_verified_answers_only_while_a_pod_of_the_namespace_has_the_address() {
     ));
     let name = "10-244-0-7.shop.pod.cluster.local";
     assert_eq!(server.ask(name), "NXDOMAIN");
-    cluster.kubectl(&["-n", "shop", "create", "serviceaccount", "default"], "");
-    cluster.kubectl(&["-n", "shop", "run", "p", "--image=none"], "");
-    let set_status = |status: serde_json::Value| {
-        let patch = json!({ "status": status }).to_string();
-        cluster.kubectl(
-            &[
-                "-n",
-                "shop",
-                "patch",
-                "pod",
-                "p",
-                "--subresource=status",
-                "-p",
-                &patch,
-            ],
-            "",
-        );
-    };
-    set_status(json!({"podIP": "10.244.0.7", "podIPs": [{"ip": "10.244.0.7"}]}));
+    cluster.run_pod("shop/p", "10.244.0.7", json!({}));
     wait_for("NOERROR 10.244.0.7", || server.ask(name));
     server.check("10-244-0-7.games.pod.cluster.local A => NXDOMAIN\n10-244-0-8.shop.pod.cluster.local A => NXDOMAIN");
-    set_status(json!({"phase": "Succeeded"}));
+    cluster.set_pod_status("shop/p", &json!({"phase": "Succeeded"}));
     wait_for("NXDOMAIN", || server.ask(name));
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::eventually;
@@ -164,7 +165,7 @@ impl Cluster {
              --advertise-address={address} --secure-port={port} --endpoint-reconciler-type=none \
              --cert-dir=certs --token-auth-file=tokens --authorization-mode=RBAC \
              --service-account-key-file=key --service-account-signing-key-file=key \
-             --service-account-issuer=https://localhost \
+             --service-account-issuer=https://localhost --disable-admission-plugins=ServiceAccount \
              --service-cluster-ip-range=10.96.0.0/16,fd00:96::/108"
         );
         let mut server = command("kube-apiserver");
@@ -212,6 +213,57 @@ impl Cluster {
     #[track_caller]
     pub fn apply(&self, manifest: &str) {
         self.kubectl(&["apply", "-f", "-"], manifest);
+    }
+
+    /// Creates `namespace/name` with these fields in its spec, as a kubelet would have it running.
+    pub fn run_pod(&self, key: &str, address: &str, mut spec: Value) {
+        let (namespace, name) = key.split_once('/').unwrap();
+        if spec["containers"].is_null() {
+            spec["containers"] = json!([{"name": "c", "image": "none"}]);
+        }
+        let metadata = json!({"name": name, "namespace": namespace, "labels": {"app": name}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        self.kubectl(&["create", "-f", "-"], &pod.to_string());
+        self.set_pod_status(
+            key,
+            &json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}),
+        );
+    }
+
+    pub fn set_pod_status(&self, key: &str, status: &Value) {
+        let ((namespace, name), patch) = (
+            key.split_once('/').unwrap(),
+            json!({ "status": status }).to_string(),
+        );
+        self.kubectl(
+            &[
+                "-n",
+                namespace,
+                "patch",
+                "pod",
+                name,
+                "--subresource=status",
+                "-p",
+                &patch,
+            ],
+            "",
+        );
+    }
+
+    pub fn delete_pod(&self, key: &str) {
+        let (namespace, name) = key.split_once('/').unwrap();
+        self.kubectl(
+            &[
+                "-n",
+                namespace,
+                "delete",
+                "pod",
+                name,
+                "--force",
+                "--grace-period=0",
+            ],
+            "",
+        );
     }
 
     pub fn delete_endpoint(&self, name: &str) {

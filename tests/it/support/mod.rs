@@ -5,12 +5,14 @@ pub mod coredns;
 pub mod dns;
 pub mod domains;
 pub mod group;
+pub mod isolated;
 pub mod kube;
 pub mod process;
 pub mod prometheus;
 pub mod relay;
 pub mod server;
 pub mod upstream;
+pub mod watch;
 
 use std::fmt::Debug;
 use std::io::{self, Read, Write};

@@ -114,7 +114,42 @@ impl Server {
     }
 
     pub fn status(&self) -> Value {
-        self.get("/v1/status").1.parse().unwrap()
+        self.json("/v1/status")
+    }
+
+    #[track_caller]
+    pub fn json(&self, path: &str) -> Value {
+        let (status, body) = self.get(path);
+        assert_eq!(status, 200, "{path}: {body}");
+        body.parse().unwrap()
+    }
+
+    /// The names in a list, such as `pods?nodeName=a`, with spaces between them.
+    #[track_caller]
+    pub fn names(&self, list: &str) -> String {
+        let page = self.json(&format!("/v1/{list}"));
+        let items = page["items"].as_array().unwrap().iter();
+        Vec::from_iter(items.map(|item| item["name"].as_str().unwrap())).join(" ")
+    }
+
+    /// A command against this server, such as `get pods`.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = bcsdns();
+        command
+            .args(words.split(' '))
+            .args(["--http", &self.http.to_string()]);
+        command
+    }
+
+    /// What that command prints, with single spaces.
+    pub fn run(&self, words: &str) -> String {
+        let output = self.command(words).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        Vec::from_iter(
+            text.lines()
+                .map(|line| Vec::from_iter(line.split_whitespace()).join(" ")),
+        )
+        .join("\n")
     }
 
     /// One source's part of the status.

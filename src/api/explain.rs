@@ -1,0 +1,189 @@
+//! `/v1/explain`: an answer, and what is behind it.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::Uri;
+use hickory_server::proto::op::ResponseCode;
+use hickory_server::proto::rr::{self, Record, RecordType};
+use serde_json::{Value, json};
+
+use super::objects::{LeftOutView, ObjectView};
+use super::parameters::Parameters;
+use super::{Node, Refusal, Shared, status};
+use crate::metrics::{CacheUse, rcode_name};
+use crate::model::{DomainEntry, Name, Timestamp, quoted};
+use crate::resolve::Step;
+use crate::serve::{Explanation, Inquiry};
+
+/// Of each list in a step.
+const SHOWN: usize = 100;
+
+/// An address stands for its reverse name.
+fn question(parameters: &mut Parameters) -> Result<(Name, RecordType), String> {
+    let text: String = parameters
+        .one("name")?
+        .ok_or("the parameter name is missing")?;
+    let (name, usual) = match text.parse::<std::net::IpAddr>() {
+        Ok(address) => (
+            Name::from_labels(rr::Name::from(address).iter()),
+            RecordType::PTR,
+        ),
+        Err(_) if text == "." => (Ok(Name::root()), RecordType::A),
+        Err(_) => (
+            Name::from_labels(
+                text.strip_suffix('.')
+                    .unwrap_or(&text)
+                    .split('.')
+                    .map(str::as_bytes),
+            ),
+            RecordType::A,
+        ),
+    };
+    let name = name.map_err(|cause| format!("name: {}: {cause}", quoted(&text)))?;
+    let Some(text) = parameters
+        .one::<String>("type")?
+        .map(|text| text.to_ascii_uppercase())
+    else {
+        return Ok((name, usual));
+    };
+    let numbered = text
+        .strip_prefix("TYPE")
+        .and_then(|number| number.parse::<u16>().ok())
+        .map(RecordType::from);
+    let named = || {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric())
+            .then(|| text.parse().ok())?
+    };
+    Ok((
+        name,
+        numbered
+            .or_else(named)
+            .ok_or_else(|| format!("type: {}: expected one such as A or SRV", quoted(&text)))?,
+    ))
+}
+
+fn objects(step: &Step) -> impl Iterator<Item = ObjectView> {
+    let of_services = step
+        .services
+        .iter()
+        .flat_map(|service| ObjectView::all_of(service));
+    of_services.chain(step.objects.iter().map(ObjectView::of))
+}
+
+/// Those of the step's service, whose slices' names begin with its own, and of its files.
+fn rejected<'a>(step: &Step, status: &'a Value) -> Vec<Value> {
+    let names = |text: &str, subject: &str| {
+        text.split_once(subject)
+            .is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with('-'))
+    };
+    let concerns = |id: &str| {
+        let mut own = step
+            .services
+            .iter()
+            .flat_map(|each| each.objects())
+            .chain(&step.objects);
+        step.subject
+            .as_ref()
+            .is_some_and(|subject| names(id, subject))
+            || own.any(|key| key.id.as_str() == id)
+    };
+    let list = |value: &'a Value| value.as_array().into_iter().flatten();
+    let all = list(&status["sources"]).flat_map(|source| list(&source["rejected"]));
+    all.filter(|each| each["object"].as_str().is_some_and(concerns))
+        .cloned()
+        .collect()
+}
+
+fn describe(node: &Node, explanation: &Explanation, status: &Value) -> Value {
+    let (settings, applied) = (node.settings.load(), node.replica.applied());
+    let has_records = explanation.rcode == ResponseCode::NoError;
+    let step = |step: &Step| {
+        let left_out = step.services.iter().flat_map(|service| service.left_out());
+        let upstreams = settings
+            .backend
+            .forwarder
+            .iter()
+            .filter(|_| step.route.is_some())
+            .flat_map(|each| each.status(step.route));
+        let is_barred = step.route.is_some()
+            && !explanation.may_forward
+            && explanation.rcode == ResponseCode::Refused;
+        json!({
+            "name": step.name.to_string(),
+            "rule": step.rule,
+            "reason": step.reason.clone() + if is_barred { " But --allow-forwarding lacks this client." } else { "" },
+            "objects": Vec::from_iter(objects(step).take(SHOWN)),
+            "leftOut": Vec::from_iter(left_out.take(SHOWN).map(LeftOutView::from)),
+            "rejected": rejected(step, status),
+            "upstreams": Vec::from_iter(upstreams),
+            "nearest": Vec::from_iter(step.nearest.iter().filter(|_| !has_records).map(Name::to_string)),
+        })
+    };
+    // A denial rests on every source.
+    let is_denial = explanation
+        .steps
+        .iter()
+        .any(|step| matches!(step.rule, "absent" | "unsynced"));
+    let used: BTreeSet<_> = explanation
+        .steps
+        .iter()
+        .flat_map(objects)
+        .map(|each| each.source)
+        .collect();
+    let all: BTreeSet<_> = applied
+        .served
+        .sources()
+        .chain(node.reports.iter().map(|each| &each.source))
+        .collect();
+    let all = all.into_iter().filter(|source| {
+        **source != DomainEntry::source() && (is_denial || used.contains(&source.to_string()))
+    });
+    let now = Timestamp::from(SystemTime::now());
+    let age = |source| {
+        applied
+            .served
+            .synced_at(source)
+            .map(|at| now.since(at).as_secs())
+    };
+    let lines = |records: &[Record]| Vec::from_iter(records.iter().map(ToString::to_string));
+    json!({
+        "rcode": rcode_name(explanation.rcode),
+        "answers": lines(&explanation.answers),
+        "authority": lines(&explanation.authority),
+        "steps": Vec::from_iter(explanation.steps.iter().map(step)),
+        "cache": explanation.cache.map(|each| match each {
+            CacheUse::Success | CacheUse::Denial => "hit",
+            CacheUse::Miss => "miss",
+            CacheUse::Stale => "stale",
+        }),
+        "sources": Vec::from_iter(all.map(|source| json!({"name": source.to_string(), "ageSeconds": age(source)}))),
+        "detached": applied.detached,
+    })
+}
+
+pub async fn explain(State(node): Shared, uri: Uri) -> Result<Json<Value>, Refusal> {
+    let mut parameters = Parameters::of(&uri);
+    let ((name, qtype), client) = (question(&mut parameters)?, parameters.one("client")?);
+    parameters.finish("name, type and client")?;
+    let mut inquiry = Inquiry::new(
+        node.settings.load().backend.clone(),
+        name.clone(),
+        qtype,
+        client,
+    );
+    let explanation = loop {
+        let outcome;
+        (outcome, inquiry) = node.heavy.run(move || (inquiry.explain(), inquiry)).await?;
+        match outcome {
+            Some(explanation) => break explanation,
+            None => inquiry.fetch().await,
+        }
+    };
+    let mut body = describe(&node, &explanation, &status::of_reader(&node).await);
+    (body["name"], body["type"]) = (name.to_string().into(), qtype.to_string().into());
+    Ok(Json(body))
+}

@@ -1,0 +1,224 @@
+//! The filters and the JSON of services.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Selection, unsynced};
+use crate::api::parameters::Parameters;
+use crate::api::{Node, Refusal};
+use crate::model::{
+    Cluster, Label, Labels, LeftOut, ObjectKey, Platform, Port, Selector, ServiceKey,
+};
+use crate::resolve::Resolver;
+use crate::store::{Inventory, Journal, Service};
+
+/// Nothing stands for any.
+pub struct Services {
+    namespaces: Option<Vec<String>>,
+    names: Option<Vec<String>>,
+    kinds: Option<Vec<Platform>>,
+    addresses: Option<Vec<IpAddr>>,
+    /// A part of `name.namespace`, or a whole address.
+    search: Option<String>,
+    selector: Selector,
+    resolver: Arc<Resolver>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ServiceView<'a> {
+    namespace: &'a Label,
+    name: &'a Label,
+    kind: &'static str,
+    domain: Option<String>,
+    labels: BTreeMap<&'a str, &'a str>,
+    addresses: &'a [IpAddr],
+    aliases: Vec<String>,
+    external_name: Option<String>,
+    ports: &'a [Port],
+    endpoints: Vec<EndpointView<'a>>,
+    left_out: Vec<LeftOutView<'a>>,
+    objects: Vec<ObjectView>,
+}
+
+#[derive(Serialize)]
+struct EndpointView<'a> {
+    address: IpAddr,
+    hostname: &'a Option<Label>,
+    ports: Vec<&'a Port>,
+}
+
+#[derive(Serialize)]
+pub struct LeftOutView<'a> {
+    address: Option<IpAddr>,
+    name: &'a str,
+    reason: &'static str,
+}
+
+impl<'a> From<&'a LeftOut> for LeftOutView<'a> {
+    fn from(each: &'a LeftOut) -> Self {
+        Self {
+            address: each.address,
+            name: &each.name,
+            reason: each.why.as_str(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectView {
+    pub source: String,
+    id: String,
+    /// The object that is served in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    displaced_by: Option<String>,
+}
+
+impl ObjectView {
+    pub fn of(key: &ObjectKey) -> Self {
+        Self {
+            source: key.source.to_string(),
+            id: key.id.to_string(),
+            displaced_by: None,
+        }
+    }
+
+    pub fn all_of(service: &Service) -> impl Iterator<Item = Self> {
+        let displaced: BTreeMap<_, _> = service.displaced().collect();
+        service.objects().map(move |key| Self {
+            displaced_by: displaced.get(key).map(ToString::to_string),
+            ..Self::of(key)
+        })
+    }
+}
+
+fn has_address(service: &Service, wanted: &[IpAddr]) -> bool {
+    let own = service
+        .spec()
+        .into_iter()
+        .flat_map(|spec| spec.addresses.iter().copied());
+    let left_out = service.left_out().filter_map(|each| each.address);
+    own.chain(service.endpoints().map(|each| each.address))
+        .chain(left_out)
+        .any(|each| wanted.contains(&each))
+}
+
+fn parse_key(text: &str) -> Option<ServiceKey> {
+    let mut parts = text.split('/');
+    let (platform, namespace, name) = (
+        parts.next()?.parse().ok()?,
+        parts.next()?.parse().ok()?,
+        parts.next()?.parse().ok()?,
+    );
+    Some(ServiceKey::new(Cluster::Local, platform, namespace, name))
+}
+
+impl Selection for Services {
+    type Item = Arc<Service>;
+
+    fn new(node: &Node, mut parameters: Parameters, _: bool) -> Result<Self, String> {
+        let this = Self {
+            namespaces: parameters.any("namespace")?,
+            names: parameters.any("name")?,
+            kinds: parameters.any("kind")?,
+            addresses: parameters.any("address")?,
+            search: parameters
+                .one::<String>("search")?
+                .map(|text| text.to_ascii_lowercase()),
+            selector: parameters.one("labelSelector")?.unwrap_or_default(),
+            resolver: Arc::clone(&node.settings.load().backend.resolver),
+        };
+        parameters.finish("namespace, name, kind, address, search and labelSelector")?;
+        Ok(this)
+    }
+
+    fn unavailable(_: &Node, inventory: &Inventory) -> Option<Refusal> {
+        (!inventory.services_synced()).then(|| unsynced("services"))
+    }
+
+    fn journal(inventory: &Inventory) -> &Journal<Arc<Service>> {
+        inventory.service_changes()
+    }
+
+    fn after<'a>(
+        &'a self,
+        inventory: &'a Inventory,
+        last: &str,
+    ) -> impl Iterator<Item = Arc<Service>> + 'a {
+        inventory
+            .services(parse_key(last))
+            .filter(|each| self.matches(each))
+            .cloned()
+    }
+
+    fn key(service: &Arc<Service>) -> String {
+        format!("{}/{}", service.key().platform().as_str(), service.key())
+    }
+
+    fn matches(&self, service: &Arc<Service>) -> bool {
+        let key = service.key();
+        let has = |wanted: &Option<Vec<String>>, own: &Label| {
+            wanted.as_ref().is_none_or(|all| {
+                all.iter()
+                    .any(|each| each.eq_ignore_ascii_case(own.as_str()))
+            })
+        };
+        let is_found = |text: &String| match text.parse() {
+            Ok(address) => has_address(service, &[address]),
+            Err(_) => format!("{}.{}", key.name(), key.namespace()).contains(text),
+        };
+        has(&self.namespaces, key.namespace())
+            && has(&self.names, key.name())
+            && self
+                .kinds
+                .as_ref()
+                .is_none_or(|all| all.contains(&key.platform()))
+            && service.is_defined()
+            && self
+                .addresses
+                .as_ref()
+                .is_none_or(|all| has_address(service, all))
+            && self.search.as_ref().is_none_or(is_found)
+            && self
+                .selector
+                .matches(service.labels().unwrap_or(&Labels::default()))
+    }
+
+    fn json(&self, service: &Arc<Service>) -> String {
+        let (key, spec) = (service.key(), service.spec());
+        let endpoints = service.endpoint_sets().flat_map(|set| {
+            set.endpoints.iter().map(|each| EndpointView {
+                address: each.address,
+                hostname: &each.hostname,
+                ports: each.ports.iter().chain(&set.ports).collect(),
+            })
+        });
+        let view = ServiceView {
+            namespace: key.namespace(),
+            name: key.name(),
+            kind: key.platform().as_str(),
+            domain: self.resolver.name_of(key).map(|name| name.to_string()),
+            labels: service
+                .labels()
+                .into_iter()
+                .flat_map(Labels::iter)
+                .collect(),
+            addresses: spec.map_or(&[], |spec| &spec.addresses),
+            aliases: spec
+                .iter()
+                .flat_map(|spec| &spec.aliases)
+                .map(ToString::to_string)
+                .collect(),
+            external_name: service.external_name().map(ToString::to_string),
+            ports: spec.map_or(&[], |spec| &spec.ports),
+            endpoints: endpoints.collect(),
+            left_out: service.left_out().map(Into::into).collect(),
+            objects: ObjectView::all_of(service).collect(),
+        };
+        serde_json::to_string(&view).unwrap_or_default()
+    }
+}

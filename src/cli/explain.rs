@@ -1,0 +1,118 @@
+//! `bcsdns explain`.
+
+use std::net::IpAddr;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::Failure;
+use super::client::{Target, cell, items};
+
+#[derive(clap::Args)]
+pub struct Explain {
+    /// A whole name, or an address for its PTR record
+    name: String,
+    /// Such as AAAA or SRV [default: A]
+    #[arg(value_name = "TYPE")]
+    qtype: Option<String>,
+    /// Answer as for a query from this address, which counts for forwarding and autopath
+    #[arg(long, value_name = "IP")]
+    client: Option<IpAddr>,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// The title stands beside the first line.
+fn titled(title: &str, lines: impl IntoIterator<Item = String>) -> Vec<Vec<String>> {
+    let titles = [title].into_iter().chain(std::iter::repeat(""));
+    titles
+        .zip(lines)
+        .map(|(title, line)| vec![title.into(), line])
+        .collect()
+}
+
+fn step(step: &Value) -> Vec<Vec<String>> {
+    let list =
+        |title, key: &str, line: fn(&Value) -> String| titled(title, items(&step[key]).map(line));
+    [
+        titled("name", [cell(&step["name"])]),
+        titled(
+            "rule",
+            [format!(
+                "{}: {}",
+                cell(&step["rule"]),
+                cell(&step["reason"])
+            )],
+        ),
+        list("objects", "objects", |each| {
+            let winner = each
+                .get("displacedBy")
+                .map(|other| format!(", ignored for {}", cell(other)));
+            format!(
+                "{} {}{}",
+                cell(&each["source"]),
+                cell(&each["id"]),
+                winner.unwrap_or_default()
+            )
+        }),
+        list("left out", "leftOut", |each| {
+            let known = [&each["name"], &each["address"]]
+                .into_iter()
+                .filter(|value| value.as_str() > Some(""));
+            format!("{}: {}", known.map(cell).join(" "), cell(&each["reason"]))
+        }),
+        list("rejected", "rejected", |each| {
+            format!("{}: {}", cell(&each["object"]), cell(&each["cause"]))
+        }),
+        list("upstreams", "upstreams", |each| {
+            format!("{} is {}", cell(&each["address"]), cell(&each["state"]))
+        }),
+        list("nearest", "nearest", cell),
+    ]
+    .concat()
+}
+
+impl Explain {
+    pub fn run(&self) -> Result<(), Failure> {
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query
+            .append_pair("name", &self.name)
+            .extend_pairs(self.qtype.iter().map(|each| ("type", each)));
+        query.extend_pairs(self.client.map(|each| ("client", each.to_string())));
+        let it = self
+            .target
+            .fetch(&format!("/v1/explain?{}", query.finish()))?;
+        let outcome = format!(
+            "{} for {} {}",
+            cell(&it["rcode"]),
+            cell(&it["name"]),
+            cell(&it["type"])
+        );
+        let answer = titled(
+            "answer",
+            [outcome].into_iter().chain(items(&it["answers"]).map(cell)),
+        );
+        let ages = items(&it["sources"]).map(|each| match &each["ageSeconds"] {
+            Value::Null => format!("{} never synced", cell(&each["name"])),
+            seconds => format!("{} {seconds} s", cell(&each["name"])),
+        });
+        let data = [
+            titled(
+                "age",
+                Some(Vec::from_iter(ages).join(", ")).filter(|text| !text.is_empty()),
+            ),
+            titled("cache", it["cache"].as_str().map(Into::into)),
+            titled(
+                "note",
+                (it["detached"] == true).then(|| "this node is detached from its group".into()),
+            ),
+        ];
+        let rows = [answer]
+            .into_iter()
+            .chain(items(&it["steps"]).map(step))
+            .chain([data.concat()]);
+        let blank = vec![vec![String::new(); 2]];
+        let rows = Itertools::intersperse(rows.filter(|rows| !rows.is_empty()), blank);
+        self.target.print(&it, &[rows.concat()])
+    }
+}

@@ -1,0 +1,252 @@
+//! Why a name of the cluster has its records, or has none.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::Step;
+use crate::model::{Cluster, Name, NameRef, ObjectKey, Platform, Pod, Port, ServiceKeyRef};
+use crate::resolve::cluster_zone::undash;
+use crate::resolve::node::{Node, PortPattern};
+use crate::resolve::route::ClusterName;
+use crate::resolve::{Lookup, PodNames, Question, reverse};
+use crate::store::Service;
+
+/// Of the services that a wildcard or an address has, and of a service's other names.
+const SHOWN: usize = 20;
+
+fn text(label: &[u8]) -> String {
+    label.escape_ascii().to_string()
+}
+
+fn addresses_rule(service: &Service) -> (&'static str, &'static str) {
+    match (service.is_kubernetes(), service.virtual_spec()) {
+        (true, Some(_)) => (
+            "cluster-ip",
+            "A Service's name has its cluster IPs, whether its endpoints are ready or not.",
+        ),
+        (true, None) => (
+            "endpoints",
+            "A headless Service's name has its ready endpoints.",
+        ),
+        (false, Some(_)) => (
+            "cluster-ip",
+            "A BcsService of type ClusterIP or Integration has its clusterIP entries.",
+        ),
+        (false, None) => (
+            "endpoints",
+            "A BCS service without cluster IPs has its BcsEndpoint's addresses.",
+        ),
+    }
+}
+
+impl Lookup<'_, '_> {
+    pub(super) fn reverse_step(&self, name: NameRef<'_>) -> Step {
+        let services = reverse::address_of(name)
+            .into_iter()
+            .flat_map(|address| self.store.services_at(&Cluster::Local, address));
+        Step {
+            services: services.take(SHOWN).cloned().collect(),
+            ..Step::new(
+                name,
+                "address",
+                "It is the address of a service or of a ready endpoint.",
+            )
+        }
+    }
+
+    pub(super) fn cluster_step(&self, asked: &ClusterName<'_>, question: Question<'_>) -> Step {
+        let (name, mut step) = (question.name, Step::new(question.name, "", ""));
+        let parts = match asked.labels[..] {
+            [ref below @ .., service, namespace, b"svc"] => Some((below, service, namespace)),
+            _ => None,
+        };
+        if let Some((_, name, namespace)) = parts {
+            let find = |platform| {
+                self.store.service(ServiceKeyRef {
+                    cluster: &Cluster::Local,
+                    platform,
+                    namespace,
+                    name,
+                })
+            };
+            let all: Vec<_> = asked.platforms().filter_map(find).collect();
+            step.services.extend(
+                all.iter()
+                    .find(|each| each.is_defined())
+                    .or(all.first())
+                    .cloned(),
+            );
+            step.subject = Some(format!("{}/{}", text(namespace), text(name)));
+        }
+        let node = self.node(asked);
+        if let Node::Services(all) | Node::Host(all, _) | Node::Ports(all, _) = &node {
+            step.services = all.iter().take(SHOWN).cloned().collect();
+        }
+        let (rule, reason) = match (node, &asked.labels[..]) {
+            (Node::Absent, _) => {
+                step.reason = self.why_absent(asked, step.services.first());
+                step.nearest = match (step.services.first(), parts) {
+                    (Some(service), Some(([_, ..], ..))) => self.names_below(asked, service),
+                    _ => Vec::new(),
+                };
+                step.nearest
+                    .extend(self.nearest_services(name, Some(asked.zone)));
+                return Step {
+                    rule: "absent",
+                    ..step
+                };
+            }
+            (Node::TooWide, _) => ("wildcard", "The wildcard covers too many services."),
+            (Node::Unverified, _) => ("unsynced", "Pods are verified, and have never synced."),
+            (Node::Empty, _) => ("zone", "It exists because names below it can."),
+            (Node::Addresses(addresses), [.., b"pod"])
+                if self.resolver.options.pods == PodNames::Verified =>
+            {
+                let pods = addresses
+                    .into_iter()
+                    .flat_map(|address| self.store.pods_at(address));
+                let key = |id| ObjectKey {
+                    source: Arc::new(Pod::source()),
+                    id,
+                };
+                step.objects = pods.take(SHOWN).map(|pod| key(pod.id.clone())).collect();
+                ("pod", "A pod of the namespace has this address.")
+            }
+            (Node::Addresses(_), [.., b"pod"]) => (
+                "pod",
+                "With pods insecure, any address is answered in a namespace that exists.",
+            ),
+            (Node::Apex | Node::Version | Node::Addresses(_), _) => {
+                ("zone", "It is one of the zone's own names.")
+            }
+            (Node::Alias(target), _) => {
+                step.next.push(target);
+                ("external-name", "An ExternalName Service is a CNAME.")
+            }
+            (Node::Host(..), _) => (
+                "endpoint",
+                "It names some of the service's ready endpoints.",
+            ),
+            (Node::Ports(..), _) => ("port", "It names a port of the service."),
+            (Node::Services(all), _) => {
+                step.next.extend(
+                    all.iter()
+                        .filter_map(|each| each.virtual_spec())
+                        .flat_map(|spec| spec.aliases.iter().cloned()),
+                );
+                match &all[..] {
+                    [only] => addresses_rule(only),
+                    _ => (
+                        "wildcard",
+                        "A wildcard has the addresses of every BCS service that it covers.",
+                    ),
+                }
+            }
+        };
+        let prefix = if asked.is_short {
+            "It is a short name. "
+        } else {
+            ""
+        };
+        Step {
+            rule,
+            reason: format!("{prefix}{reason}"),
+            ..step
+        }
+    }
+
+    fn why_absent(&self, asked: &ClusterName<'_>, service: Option<&Arc<Service>>) -> String {
+        let has_pods = asked.zone.platform == Platform::Kubernetes
+            && self.resolver.options.pods != PodNames::Disabled;
+        match (&asked.labels[..], service) {
+            ([_, .., b"pod"], _) if !has_pods => "Pod names are off in this zone.".into(),
+            ([pod, _, b"pod"], _) if undash(pod).is_none() => {
+                "A pod's name here is its address with dashes.".into()
+            }
+            ([_, namespace, b"pod"], _) if self.resolver.options.pods == PodNames::Verified => {
+                format!(
+                    "No pod in the namespace {} has this address.",
+                    text(namespace)
+                )
+            }
+            ([.., namespace, b"svc" | b"pod"], None) if !self.has_namespace(asked, namespace) => {
+                format!(
+                    "There is no namespace {}, or it is not watched.",
+                    text(namespace)
+                )
+            }
+            ([.., name, namespace, b"svc"], None) => {
+                let kind = if asked.is_short {
+                    "BCS service, which a short name needs,"
+                } else {
+                    "service"
+                };
+                format!(
+                    "No {kind} {} is held in the namespace {}.",
+                    text(name),
+                    text(namespace)
+                )
+            }
+            (_, None) => {
+                "No name in this zone has this form; a service's is service.namespace.svc.".into()
+            }
+            (_, Some(service)) if !service.is_defined() => {
+                "It has EndpointSlices, but no Service.".into()
+            }
+            (_, Some(service)) if self.is_ignored(service) => {
+                "The Service has no ready endpoint, and empty services are ignored.".into()
+            }
+            (_, Some(service)) if !service.has_targets() => {
+                "The service has no cluster IP and no ready endpoint.".into()
+            }
+            ([host, _, _, _], Some(service)) => format!(
+                "The service {} has no ready endpoint named {}.",
+                service.key(),
+                text(host)
+            ),
+            ([_, _, _, _, _], _) => {
+                "The service has no such port; the form is _port._protocol.".into()
+            }
+            _ => "A name has at most two labels in front of a service.".into(),
+        }
+    }
+
+    /// Its endpoints' names if one label is in front of it, and else its ports'.
+    fn names_below(&self, asked: &ClusterName<'_>, service: &Service) -> Vec<Name> {
+        let (zone, key) = (asked.zone, service.key());
+        if let [label, _, _, _] = asked.labels[..] {
+            let names = service
+                .endpoints()
+                .filter_map(|each| zone.full_name(key, Some(each)));
+            let distance = |name: &Name| {
+                strsim::osa_distance(
+                    &text(label),
+                    &text(name.as_ref().labels().next().unwrap_or_default()),
+                )
+            };
+            return names
+                .sorted_by_cached_key(distance)
+                .unique()
+                .take(3)
+                .collect();
+        }
+        let pattern = PortPattern::default();
+        let name = |(port, _): (&Port, _)| {
+            let (name, protocol) = (
+                format!("_{}", port.name.as_ref()?),
+                format!("_{}", port.protocol),
+            );
+            zone.full_name(key, None)?
+                .as_ref()
+                .child(&[name.as_bytes(), protocol.as_bytes()])
+                .ok()
+        };
+        pattern
+            .select(service)
+            .filter_map(name)
+            .unique()
+            .take(SHOWN)
+            .collect()
+    }
+}

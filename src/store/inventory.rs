@@ -1,0 +1,63 @@
+//! The store at one revision, for lists and watches.
+
+use std::sync::Arc;
+
+use super::journal::{Journal, Revision};
+use super::view::View;
+use super::{PodFilter, PodRef, Service};
+use crate::model::ServiceKey;
+
+/// A pod, with the services whose answers have it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PodState {
+    pub pod: PodRef,
+    pub services: Vec<ServiceKey>,
+}
+
+/// Holding one blocks nobody.
+#[derive(Clone)]
+pub struct Inventory(pub(super) Arc<View>);
+
+impl Inventory {
+    pub fn revision(&self) -> Revision {
+        self.0.moment.revision()
+    }
+
+    pub fn services_synced(&self) -> bool {
+        self.0.services_synced
+    }
+
+    pub fn pods_synced(&self) -> bool {
+        self.0.pods_synced
+    }
+
+    /// In the order of their keys, from the one after `last`.
+    pub fn services(&self, last: Option<ServiceKey>) -> impl Iterator<Item = &Arc<Service>> {
+        use std::ops::Bound::{Excluded, Unbounded};
+        let later = self
+            .0
+            .by_namespace
+            .range((last.map_or(Unbounded, Excluded), Unbounded));
+        later.map(|(_, service)| service)
+    }
+
+    /// In the order of their ids, from the one after `last`.
+    pub fn pods<'a>(
+        &'a self,
+        filter: &'a PodFilter,
+        last: &str,
+    ) -> impl Iterator<Item = PodState> + use<'a> {
+        self.0
+            .pods
+            .select(filter, last)
+            .map(|pod| self.0.state_of(pod))
+    }
+
+    pub fn service_changes(&self) -> &Journal<Arc<Service>> {
+        &self.0.service_changes
+    }
+
+    pub fn pod_changes(&self) -> &Journal<PodState> {
+        &self.0.pod_changes
+    }
+}
