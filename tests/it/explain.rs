@@ -83,7 +83,7 @@ age zones ";
         www.example.org --client 203.0.113.1 => REFUSED | --allow-forwarding lacks this client
         web.games            => It is a short name | b.yaml/BcsEndpoint/games/web, ignored for zones a.yaml | quiet: its networkMode is none
         db.shop              => no-upstream | nearest db.shop.K.
-        all.games.svc        => 10.0.0.4 | cluster-ip | name gone.games.svc. | absent | name web.games.svc. | endpoints
+        all.games.svc        => 10.0.0.4 | cluster-ip | name web.games.svc. | endpoints | name gone.games.svc. | absent
         10.0.0.1             => 1.0.0.10.in-addr.arpa. PTR | db-0.db.shop.K. | address | Service/shop/db
         10.9.9.9             => NXDOMAIN | No service has this address
         old.test             => 10.0.0.5 | makes it mail.z.test. | master file of z.test. has it | objects zones z.test.zone
