@@ -171,6 +171,7 @@ impl Rig {
             resolver: Arc::clone(&self.resolver),
             forwarder,
             logs: [].into(),
+            watches_pods: false,
             metrics: Arc::new(DnsMetrics::register(&prometheus::Registry::new()).unwrap()),
         }
     }

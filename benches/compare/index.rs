@@ -53,7 +53,8 @@ fn pod(number: u32) -> Value {
 pub fn pods() {
     let api = StandIn::with(SERVICES);
     (0..PODS).for_each(|number| api.write(pod(number)));
-    let [without, mut with] = ["", "--watch-pods"].map(|flags| api.follower(flags));
+    let [without, mut with] =
+        ["--resync 1h", "--resync 1h --watch-pods"].map(|flags| api.follower(flags));
     let lists = |server: &Server| {
         server
             .process

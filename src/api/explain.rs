@@ -76,9 +76,18 @@ fn objects(step: &Step) -> impl Iterator<Item = ObjectView> {
 
 /// Those of the step's service, whose slices' names begin with its own, and of its files.
 fn rejected<'a>(step: &Step, status: &'a Value) -> Vec<Value> {
-    let names = |text: &str, subject: &str| {
-        text.split_once(subject)
-            .is_some_and(|(_, rest)| rest.is_empty() || rest.starts_with('-'))
+    let names = |id: &str, subject: &str| {
+        let Some((front, rest)) = id
+            .rsplit_once(subject)
+            .filter(|(front, _)| front.is_empty() || front.ends_with('/'))
+        else {
+            return false;
+        };
+        // Kubernetes gives a slice five more characters.
+        rest.is_empty()
+            || rest
+                .strip_prefix('-')
+                .is_some_and(|tail| tail.len() == 5 || front.contains("/EndpointSlice/"))
     };
     let concerns = |id: &str| {
         let mut own = step

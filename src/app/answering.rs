@@ -121,6 +121,7 @@ impl Answering {
                 resolver: Arc::new(resolver),
                 forwarder: this.forwarder().cloned(),
                 logs: logs.into(),
+                watches_pods: config.watches_pods(),
                 metrics: Arc::clone(&lasting.dns_metrics),
             });
         }

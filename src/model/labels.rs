@@ -1,16 +1,22 @@
 //! Keys with values, in one allocation: a map would take five times the memory.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 const END: char = '\0';
 
-/// Each key and each value is followed by a NUL.
+/// Each key and each value is followed by a NUL. Clones share their memory.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Labels(Box<str>);
+pub struct Labels(Option<Arc<str>>);
 
 impl Labels {
+    pub(super) fn text(&self) -> &str {
+        self.0.as_deref().unwrap_or_default()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.0.split_terminator(END);
+        let mut parts = self.text().split_terminator(END);
         std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
@@ -20,7 +26,7 @@ impl Labels {
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.len()
+        self.text().len()
     }
 }
 
@@ -39,7 +45,6 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
                 text.push(END);
             }
         }
-        // A copy of the right size, as shrinking in place leaves holes in the heap.
-        Self(text.as_str().into())
+        Self((!text.is_empty()).then(|| text.into()))
     }
 }

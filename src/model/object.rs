@@ -38,6 +38,25 @@ impl Object {
         own.filter(|own| **own == id).cloned().unwrap_or(id)
     }
 
+    /// An equal object. Replicas have ids that are next to each other, and so share their labels.
+    pub fn beside(
+        self: Arc<Self>,
+        neighbours: impl IntoIterator<Item = impl AsRef<Self>>,
+    ) -> Arc<Self> {
+        let share = |pod: &Pod| {
+            let mut neighbours = neighbours.into_iter();
+            let replica = neighbours.find(|each| {
+                each.as_ref()
+                    .pod()
+                    .is_some_and(|other| other.owner == pod.owner)
+            })?;
+            pod.sharing_with(replica.as_ref().pod()?)
+        };
+        self.pod()
+            .and_then(share)
+            .map_or(self, |pod| Arc::new(Self::Pod(pod)))
+    }
+
     /// What to hold when a source has `new` and `old` is held. That is `new`, except that a pod
     /// keeps its past, and stays when it is deleted.
     pub fn successor(

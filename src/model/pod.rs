@@ -1,6 +1,7 @@
 //! Pods, and which addresses they had when.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -17,7 +18,7 @@ pub struct Pod {
     pub node: SmolStr,
     pub phase: Phase,
     /// Its controller, as `Kind/name`; empty without one.
-    pub owner: Box<str>,
+    pub owner: Arc<str>,
     pub labels: Labels,
     /// By the name of their index.
     pub values: Labels,
@@ -49,17 +50,38 @@ pub struct Tenancy {
     pub since: Timestamp,
     /// Nothing while it lasts.
     pub until: Option<Timestamp>,
+    /// For how many milliseconds before `until` nobody was looking.
+    pub unseen: u32,
 }
 
 /// When a change happened, as far as its source's reader can tell.
 #[derive(Debug, Clone, Copy)]
 pub struct Interval {
-    /// The last time that the source was seen without it.
+    /// The last time that the source was seen without it. For a change that is seen as it happens,
+    /// that is `by`.
     pub after: Option<Timestamp>,
     pub by: Timestamp,
 }
 
+impl Interval {
+    fn milliseconds(self) -> u32 {
+        let length = self
+            .after
+            .map(|after| self.by.since(after))
+            .unwrap_or_default();
+        length.as_millis().try_into().unwrap_or(u32::MAX)
+    }
+}
+
 impl Tenancy {
+    /// Whether it ended unseen, and `next` is known to have begun meanwhile.
+    pub fn gave_way_to(&self, next: &Self) -> bool {
+        self.until.is_some_and(|until| {
+            Timestamp(until.0.saturating_sub(self.unseen.into())) < next.since
+                && self.since < next.since
+        })
+    }
+
     pub fn covers(&self, time: Timestamp) -> bool {
         self.since <= time && self.until.is_none_or(|until| time < until)
     }
@@ -76,7 +98,7 @@ impl Pod {
             id,
             node: SmolStr::default(),
             phase: Phase::default(),
-            owner: Box::default(),
+            owner: Arc::default(),
             labels: Labels::default(),
             values: Labels::default(),
             host_network: false,
@@ -113,6 +135,18 @@ impl Pod {
         self.addresses().any(|each| each == address)
     }
 
+    /// The same pod in less memory, if `other` is a replica of it and they share none yet.
+    pub fn sharing_with(&self, other: &Self) -> Option<Self> {
+        let is_replica =
+            self.owner == other.owner && self.labels == other.labels && self.values == other.values;
+        (is_replica && !std::ptr::eq(self.labels.text(), other.labels.text())).then(|| Self {
+            owner: Arc::clone(&other.owner),
+            labels: other.labels.clone(),
+            values: other.values.clone(),
+            ..self.clone()
+        })
+    }
+
     /// Marked as deleted, at a time that [`Self::following`] fills in.
     pub fn gone(&self) -> Self {
         Self {
@@ -127,7 +161,9 @@ impl Pod {
         let is_gone = self.deleted.is_some();
         let mut all = earlier.map_or(Vec::new(), |pod| pod.tenancies.to_vec());
         for each in all.iter_mut().filter(|each| each.until.is_none()) {
-            each.until = (is_gone || !self.holds(each.address)).then_some(seen.by.max(each.since));
+            if is_gone || !self.holds(each.address) {
+                (each.until, each.unseen) = (Some(seen.by.max(each.since)), seen.milliseconds());
+            }
         }
         for &new in &self.tenancies {
             let is_past = is_gone || new.until.is_some();

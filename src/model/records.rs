@@ -34,6 +34,11 @@ impl SourceRecords {
         if self.objects.get(&id) == new.as_ref() {
             return None;
         }
+        let before = || self.objects.range(..id.clone()).next_back();
+        let neighbours = std::iter::once_with(before).chain(std::iter::once_with(|| {
+            self.objects.range(id.clone()..).next()
+        }));
+        let new = new.map(|object| object.beside(neighbours.flatten().map(|(_, each)| each)));
         let id = Object::shared_id(new.as_deref(), id);
         let old = match &new {
             Some(object) => self.objects.insert_cow(id.clone(), Arc::clone(object)),

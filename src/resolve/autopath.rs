@@ -6,8 +6,9 @@ use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::rdata::CNAME;
 use hickory_server::proto::rr::{RData, Record, RecordType};
 
-use super::{Answer, Lookup, Question, Resolver, Responder, proto_name};
-use crate::model::{Name, NameRef, Zones};
+use super::{Answer, Lookup, Outside, Question, Resolver, Responder, proto_name};
+use crate::model::{Cluster, Name, NameRef, Platform, ServiceKeyRef, Zones};
+use crate::store::Reader;
 
 #[derive(Debug, Clone)]
 pub struct Autopath {
@@ -25,6 +26,23 @@ pub struct FirstTry<'a> {
 }
 
 impl Resolver {
+    /// Where a first try leads, or why it leads nowhere.
+    pub fn search_target<'a>(
+        &'a self,
+        question: Question<'a>,
+        store: &Reader<'a>,
+        outside: &dyn Outside,
+    ) -> Result<Name, &'static str> {
+        let lookup = Lookup {
+            resolver: self,
+            store,
+            outside,
+        };
+        lookup
+            .search(question, &lookup.answer(question))
+            .map(|(target, _)| target)
+    }
+
     pub fn has_autopath(&self) -> bool {
         self.has_autopath
     }
@@ -52,12 +70,41 @@ impl Resolver {
 }
 
 impl<'a> Lookup<'a, '_> {
-    /// `plain` is the answer for the name as it was asked.
-    pub(super) fn search(&self, question: Question<'_>, plain: Answer<'a>) -> Answer<'a> {
+    /// `plain` is the answer for the name as it was asked. Returns the name that the list leads to
+    /// and the answer through it, or why there is none.
+    pub(super) fn search(
+        &self,
+        question: Question<'_>,
+        plain: &Answer<'_>,
+    ) -> Result<(Name, Answer<'a>), &'static str> {
         let is_absent = plain.rcode == ResponseCode::NXDomain && plain.records.is_empty();
-        let Some(first) = self.resolver.first_try(question.name).filter(|_| is_absent) else {
-            return plain;
-        };
+        let first = self
+            .resolver
+            .first_try(question.name)
+            .filter(|_| is_absent)
+            .ok_or("the name exists as it is")?;
+        // A whole name looks the same as a first try, and must not lead elsewhere while its service is down.
+        let (cluster, namespace, name) = (
+            &Cluster::Local,
+            first.namespace,
+            question
+                .name
+                .labels()
+                .nth(first.stem - 1)
+                .unwrap_or_default(),
+        );
+        if Platform::ALL.into_iter().any(|platform| {
+            self.store
+                .service(ServiceKeyRef {
+                    cluster,
+                    platform,
+                    namespace,
+                    name,
+                })
+                .is_some()
+        }) {
+            return Err("the name is that of a service that exists, or is below it");
+        }
         let own = question.name.ancestors().skip(first.stem + 1).take(2);
         let domains = own
             .chain(first.autopath.searches.iter().map(Name::as_ref))
@@ -82,7 +129,7 @@ impl<'a> Lookup<'a, '_> {
                     if domain != NameRef::ROOT
                         && !self.ends_search(&found, Question { name, ..question }) =>
                 {
-                    break;
+                    return Err("a name on the way exists without an address");
                 }
                 ResponseCode::NoError => {
                     let ttl = plain
@@ -101,13 +148,18 @@ impl<'a> Lookup<'a, '_> {
                         rotates: found.rotates,
                         ..Answer::failure(Responder::Kubernetes, ResponseCode::NoError)
                     };
-                    return start.continued_by(found);
+                    let answer = start.continued_by(found);
+                    return Ok((target, answer));
                 }
                 // It may only be uncached. Going on has the later names fetched together with it.
                 _ => in_doubt = true,
             }
         }
-        plain
+        Err(if in_doubt {
+            "a name on the way cannot be looked up"
+        } else {
+            "no domain of the list has the name"
+        })
     }
 
     /// glibc goes past a name that has no address of either family.

@@ -190,23 +190,33 @@ impl Resolver {
         store: &Reader<'a>,
         outside: &dyn Outside,
     ) -> Answer<'a> {
-        const MAILB: u16 = 253;
-        const MAILA: u16 = 254;
         let lookup = Lookup {
             resolver: self,
             store,
             outside,
         };
-        let rejection = match question.qtype {
-            RecordType::AXFR | RecordType::IXFR => ResponseCode::Refused,
-            RecordType::OPT | RecordType::TSIG => ResponseCode::FormErr,
-            RecordType::Unknown(MAILA | MAILB) => ResponseCode::NotImp,
-            _ if outside.client_searches() => {
-                return lookup.search(question, lookup.answer(question));
-            }
-            _ => return lookup.answer(question),
-        };
-        Answer::failure(Responder::Nobody, rejection)
+        if let Some(rcode) = rejection(question.qtype) {
+            return Answer::failure(Responder::Nobody, rcode);
+        }
+        let plain = lookup.answer(question);
+        match outside.client_searches() {
+            true => lookup
+                .search(question, &plain)
+                .map_or(plain, |(_, found)| found),
+            false => plain,
+        }
+    }
+}
+
+/// For the types that are not looked up.
+fn rejection(qtype: RecordType) -> Option<ResponseCode> {
+    const MAILB: u16 = 253;
+    const MAILA: u16 = 254;
+    match qtype {
+        RecordType::AXFR | RecordType::IXFR => Some(ResponseCode::Refused),
+        RecordType::OPT | RecordType::TSIG => Some(ResponseCode::FormErr),
+        RecordType::Unknown(MAILA | MAILB) => Some(ResponseCode::NotImp),
+        _ => None,
     }
 }
 

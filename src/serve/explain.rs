@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Instant;
 
 use hickory_server::proto::op::ResponseCode;
-use hickory_server::proto::rr::{RData, Record, RecordType};
+use hickory_server::proto::rr::{Record, RecordType};
 
 use super::Backend;
 use super::outside::{Asker, Lookups, Notes};
@@ -20,6 +20,7 @@ pub struct Inquiry {
     qtype: RecordType,
     asker: Asker,
     notes: Notes,
+    has_client: bool,
     has_fetched: bool,
 }
 
@@ -46,6 +47,7 @@ impl Inquiry {
             qtype,
             asker,
             notes: Notes::default(),
+            has_client: client.is_some(),
             has_fetched: false,
         }
     }
@@ -75,32 +77,36 @@ impl Inquiry {
         );
         let reader = snapshot.reader();
         let answer = resolver.resolve(question, &reader, &lookups);
+        let first = resolver
+            .first_try(question.name)
+            .filter(|_| self.has_client);
+        let search = first.map(|first| match self.asker.doubt(first.namespace, &snapshot) {
+            Some(doubt) => Err(doubt),
+            None => resolver.search_target(question, &reader, &lookups),
+        });
         self.notes = lookups.notes.into_inner();
         if !self.notes.missing.is_empty() && !self.has_fetched {
             return None;
         }
         let mut steps = resolver.explain(question, &reader);
-        let was_absent =
-            self.asker.searches && steps.last().is_some_and(|step| step.rule == "absent");
-        if let Some(RData::CNAME(target)) = answer
-            .records
-            .first()
-            .filter(|_| was_absent)
-            .map(|first| &first.data)
-            && let Ok(target) = Name::from_labels(target.iter())
-        {
-            steps.push(Step::new(
-                question.name,
-                "autopath",
-                format!("The client's search list goes on to {target}"),
-            ));
-            steps.extend(resolver.explain(
-                Question {
-                    name: target.as_ref(),
-                    ..question
-                },
-                &reader,
-            ));
+        let step = |reason| Step::new(question.name, "autopath", reason);
+        match search {
+            Some(Ok(target)) => {
+                steps.push(step(format!(
+                    "The client's search list goes on to {target}"
+                )));
+                steps.extend(resolver.explain(
+                    Question {
+                        name: target.as_ref(),
+                        ..question
+                    },
+                    &reader,
+                ));
+            }
+            Some(Err(why)) if answer.rcode == ResponseCode::NXDomain => {
+                steps.push(step(format!("The client is left to search, as {why}.")))
+            }
+            _ => {}
         }
         Some(Explanation {
             rcode: answer.rcode,

@@ -109,7 +109,7 @@ impl Handler {
         if let Some(logs) = self.backend.logs.get(usize::from(block.0)) {
             let ((client, protocol), [query, reply], server) = (client, messages, self.address);
             logs.record(&Logged {
-                store: &self.backend.store,
+                pods: self.backend.watches_pods.then_some(&self.backend.store),
                 client,
                 server,
                 protocol,

@@ -55,6 +55,8 @@ pub struct Backend {
     pub forwarder: Option<Arc<Forwarder>>,
     /// By block, and empty if none logs.
     pub logs: Arc<[BlockLogs]>,
+    /// Otherwise any that are stored are out of date.
+    pub watches_pods: bool,
     pub metrics: Arc<DnsMetrics>,
 }
 

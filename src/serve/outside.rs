@@ -13,7 +13,7 @@ use crate::forward::{Dnssec, Forwarder, Key, Outcome, Sections};
 use crate::metrics::CacheUse;
 use crate::model::{NameRef, RouteId, Timestamp};
 use crate::resolve::{Answer, Origin, Outside, Question, Responder};
-use crate::store::{PodRef, Snapshot};
+use crate::store::Snapshot;
 
 /// For this long after an address has changed hands, a query from it may be either pod's.
 const REUSE_DOUBT: Duration = Duration::from_secs(30);
@@ -50,20 +50,23 @@ impl Asker {
         backend: &Backend,
         store: &Snapshot<'_>,
     ) -> Self {
-        self.searches = backend.resolver.first_try(name).is_some_and(|first| {
-            let is_its_first = |pod: &&PodRef| {
-                pod.searches_as_usual && pod.namespace().as_bytes() == first.namespace
-            };
-            store
-                .pod_of(self.address)
-                .filter(is_its_first)
-                .is_some_and(|pod| {
-                    let recently = Timestamp::from(SystemTime::now() - REUSE_DOUBT);
-                    let is_settled = pod.tenancies.iter().all(|each| each.since < recently);
-                    is_settled || !store.changed_hands_after(self.address, recently)
-                })
-        });
+        let first = backend.resolver.first_try(name);
+        self.searches = first.is_some_and(|first| self.doubt(first.namespace, store).is_none());
         self
+    }
+
+    /// Why it may not be a pod of `namespace` with the usual search list.
+    pub fn doubt(self, namespace: &[u8], store: &Snapshot<'_>) -> Option<&'static str> {
+        let Some(pod) = store.pod_of(self.address) else {
+            return Some("the client's address is not that of exactly one pod, or is a node's");
+        };
+        if !pod.searches_as_usual || pod.namespace().as_bytes() != namespace {
+            return Some("the pod's search list does not begin with this domain, or is its own");
+        }
+        let recently = Timestamp::from(SystemTime::now() - REUSE_DOUBT);
+        let is_new = pod.tenancies.iter().any(|each| each.since >= recently);
+        (is_new && store.changed_hands_after(self.address, recently))
+            .then_some("the client's address has just changed hands")
     }
 
     /// Equal for clients that get equal replies.

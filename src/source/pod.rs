@@ -1,6 +1,7 @@
 //! Converts Pods. Of their environment, only the variables that an index names get past here.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use k8s_openapi::api::core;
 
@@ -83,7 +84,7 @@ fn variable(spec: &Field<'_>, labels: &Labels, name: &str) -> Result<Vec<String>
     Ok(values)
 }
 
-fn owner(metadata: &Field<'_>) -> Result<Box<str>, String> {
+fn owner(metadata: &Field<'_>) -> Result<Arc<str>, String> {
     for each in metadata.get("ownerReferences")?.items()? {
         if each.get("controller")?.boolean()? == Some(true) {
             return Ok([each.get("kind")?.text()?, each.get("name")?.text()?]
@@ -91,7 +92,7 @@ fn owner(metadata: &Field<'_>) -> Result<Box<str>, String> {
                 .into());
         }
     }
-    Ok(Box::default())
+    Ok(Arc::default())
 }
 
 /// When its last container ended, if they say.
@@ -133,6 +134,7 @@ fn tenancies(
             address,
             since,
             until,
+            unseen: 0,
         })
         .collect())
 }

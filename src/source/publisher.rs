@@ -106,13 +106,28 @@ impl<'a> Publisher<'a> {
         synced_at: Timestamp,
         version: Option<SourceVersion>,
     ) -> Result<Vec<Operation>, SinkError> {
-        let source = &self.report.source;
+        let after = self.sink.records().synced_at(&self.report.source);
+        self.publish_within(
+            wanted,
+            Interval {
+                after,
+                by: synced_at,
+            },
+            version,
+        )
+        .await
+    }
+
+    /// The same for changes that are known to have happened in `seen`.
+    pub(super) async fn publish_within(
+        &self,
+        wanted: Wanted,
+        seen: Interval,
+        version: Option<SourceVersion>,
+    ) -> Result<Vec<Operation>, SinkError> {
+        let (source, synced_at) = (&self.report.source, seen.by);
         let records = self.sink.records();
         let mut changes = Vec::new();
-        let seen = Interval {
-            after: records.synced_at(source),
-            by: synced_at,
-        };
         for (id, object) in wanted {
             let old = records.get(source, &id);
             changes.push(match (old, Object::successor(object, old, seen)) {

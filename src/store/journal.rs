@@ -60,8 +60,8 @@ impl Revision {
 pub struct Transition<T> {
     pub old: Option<T>,
     pub new: Option<T>,
-    /// The text of each, which the first watcher that needs it fills in for all.
-    pub texts: [OnceLock<Box<str>>; 2],
+    /// The text of the last of those, which the first watcher that needs it fills in for all.
+    pub text: OnceLock<Box<str>>,
     bytes: usize,
 }
 
@@ -70,7 +70,7 @@ impl<T> Transition<T> {
     pub(super) fn new(old: Option<T>, new: Option<T>, bytes: impl Fn(&T) -> usize) -> Self {
         Self {
             bytes: old.iter().chain(&new).map(bytes).sum(),
-            texts: Default::default(),
+            text: OnceLock::new(),
             old,
             new,
         }

@@ -71,6 +71,10 @@ impl Store {
         Inventory(self.view.load_full())
     }
 
+    pub fn readers_of_writes(&self) -> usize {
+        self.written.receiver_count()
+    }
+
     /// Is marked as changed after each write.
     pub fn writes(&self) -> watch::Receiver<()> {
         self.written.subscribe()

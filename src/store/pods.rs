@@ -189,10 +189,10 @@ impl Pods {
             let follows = |(other, next): (&PodRef, &Tenancy)| {
                 other.id != pod.id
                     && !other.host_network
-                    && own.since < next.since
+                    && own.gave_way_to(next)
                     && next.since <= time
             };
-            own.until.is_some() && !pod.host_network && self.tenancies(address).any(follows)
+            own.unseen > 0 && !pod.host_network && self.tenancies(address).any(follows)
         };
         pod.tenancies
             .iter()

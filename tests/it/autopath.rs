@@ -14,7 +14,7 @@ use crate::support::upstream::Upstream;
 use crate::support::{PATIENCE, dns, repository, wait_for};
 
 const ZONE: &str = "$ORIGIN .\n$TTL 60\n. SOA ns. me. 1 1 1 1 60\nwww.example.org A 198.51.100.80\nwww.example.org AAAA 2001:db8::80\n\
-                    db.node.example A 198.51.100.81\ndb A 198.51.100.82\ngames A 198.51.100.83\nx.games A 198.51.100.84\n";
+                    db.node.example A 198.51.100.81\ndb A 198.51.100.82\ngames A 198.51.100.83\ndown A 198.51.100.85\nx.games A 198.51.100.84\n";
 
 /// With a Service `api` in `games`, and a local upstream.
 fn start(cluster: &Cluster, home: &Home, flags: &[&str]) -> (Server, Server) {
@@ -148,6 +148,19 @@ fn it_keeps_to_the_pods_own_list_and_steps_aside_when_in_doubt() {
     ] {
         cluster.run_pod(key, address, spec);
     }
+    cluster.kubectl(
+        &[
+            "-n",
+            "shop",
+            "create",
+            "service",
+            "clusterip",
+            "down",
+            "--clusterip=None",
+        ],
+        "",
+    );
+    wait_for("down", || server.names("services?name=down"));
     cluster.delete_pod("games/former");
     cluster.run_pod("shop/next", "127.0.0.16", json!({}));
     wait_for("former next", || server.names("pods?podIP=127.0.0.16"));
@@ -183,6 +196,8 @@ fn it_keeps_to_the_pods_own_list_and_steps_aside_when_in_doubt() {
             ("absent.example.org", "A", "NXDOMAIN"),
             // A namespace has no address, and glibc would go past it.
             ("games", "A", "NXDOMAIN"),
+            // This may be a whole name, whose service has no endpoint just now.
+            ("down", "A", "NXDOMAIN"),
             // An earlier domain fails, so what a later one has proves nothing.
             ("x.games", "A", "NXDOMAIN"),
         ] {
@@ -193,6 +208,11 @@ fn it_keeps_to_the_pods_own_list_and_steps_aside_when_in_doubt() {
         server
             .run("explain db.shop.svc.cluster.local --client 127.0.0.11")
             .contains("autopath: The client's search list goes on to db.node.example.")
+    );
+    assert!(
+        server
+            .run("explain db.shop.svc.cluster.local --client 127.0.0.13")
+            .contains("or is a node's")
     );
     wait_for(found, || ask(16, "www.example.org", "A"));
 }

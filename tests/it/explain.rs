@@ -85,7 +85,11 @@ age zones ";
         db.shop              => no-upstream | nearest db.shop.K.
         all.games.svc        => 10.0.0.4 | cluster-ip | name web.games.svc. | endpoints | name gone.games.svc. | absent
         10.0.0.1             => 1.0.0.10.in-addr.arpa. PTR | db-0.db.shop.K. | address | Service/shop/db
-        10.9.9.9             => NXDOMAIN | No service has this address
+        10.9.9.9             => NXDOMAIN | No service or ready endpoint has this address
+        10.0.0.2             => NXDOMAIN | db-1 10.0.0.2: it is not ready
+        db.shop.svc          => Short names are for BCS services | nearest db.shop.K.
+        db.shop.K AXFR       => REFUSED | Transfers
+        a.example.shop.K     => search list
         old.test             => 10.0.0.5 | makes it mail.z.test. | master file of z.test. has it | objects zones z.test.zone
         x.w.z.test           => has a wildcard | name mail.z.test.
         mial.z.test          => lacks it | nearest mail.z.test.
@@ -128,10 +132,12 @@ fn its_answer_is_the_one_that_a_query_gets() {
         let answers = it["answers"].as_array().unwrap();
         assert!(
             answers.len() == reply.answers.len()
-                && reply
-                    .answers
-                    .iter()
-                    .all(|each| answers.contains(&each.to_string().replace(words[0], &words[0].to_lowercase()).into())),
+                && reply.answers.iter().all(|each| answers.contains(
+                    &each
+                        .to_string()
+                        .replace(words[0], &words[0].to_lowercase())
+                        .into()
+                )),
             "{row}: {it}"
         );
         assert_eq!(

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::group::Group;
 use crate::support::kube::{Cluster, RBAC};
+use crate::support::process::Process;
 use crate::support::relay::Relay;
 use crate::support::server::{Home, Server};
 use crate::support::watch::Watch;
@@ -115,10 +116,14 @@ fn two_pods_of_one_name_are_told_apart_and_at_finds_who_held_a_reused_address() 
     }
     let table = server.run(&format!("get pods podIP=10.244.0.7 at={}", times[1].1));
     assert!(
-        table.lines().count() == 2 && table.contains("\nshop web Deleted 10.244.0.7 n2 - 20"),
+        table.lines().count() == 3 && table.contains("\nshop web Deleted 10.244.0.7 n2 - 20"),
         "{table}"
     );
-    assert!(server.run("get pods").ends_with(" -") && server.run("get pods").lines().count() == 2);
+    let live = server.run("get pods -A");
+    assert!(
+        live.lines().count() == 3 && live.contains("\nwarning: this node does not watch pods"),
+        "{live}"
+    );
     let stored = std::fs::read(home.path().join("data/raft.redb")).unwrap();
     let has = |text: &str| {
         stored
@@ -162,6 +167,9 @@ fn a_delete_missed_between_leaders_is_marked_and_a_watch_resumes_on_another_repl
     api.silence_current_watches();
     api.block(Some("/pods"));
     cluster.delete_pod("shop/old");
+    // Kubernetes' times are whole seconds, and the new pod's start must tell it from the old.
+    let second = now()[..19].to_owned();
+    wait_for(false, || now().starts_with(&second));
     cluster.run_pod("shop/new", "10.244.0.7", json!({}));
     let while_new = now();
     assert_eq!(group.nodes[&leader].names("pods?deleted=false"), "old");
@@ -196,9 +204,14 @@ fn a_delete_missed_between_leaders_is_marked_and_a_watch_resumes_on_another_repl
 
     // A node without a leader has a history of its own, and its watchers are told.
     let [last, other] = <[String; 2]>::try_from(group.others("")).unwrap();
-    let mut watch = Watch::open(group.nodes[&last].http, "pods");
+    cluster.run_pod("shop/ghost", "10.244.0.10", json!({}));
+    let printing = Process::spawn(&mut group.nodes[&last].command("get pods ghost -w"));
+    wait_for(true, || printing.output().contains("10.244.0.10"));
+    let mut watch = Watch::open(group.nodes[&last].http, "pods?name=none");
     group.kill(&other);
+    cluster.delete_pod("shop/ghost");
     assert!(watch.summary().starts_with("ERROR changes were missed"));
+    wait_for(true, || printing.output().contains("\nDELETED"));
     cluster.run_pod("shop/alone", "10.244.0.9", json!({}));
     wait_for("alone", || {
         group.nodes[&last].names("pods?podIP=10.244.0.9")
@@ -222,4 +235,41 @@ fn without_the_right_to_list_pods_only_what_needs_them_waits() {
     let server = home.start(&["--kubeconfig", &cluster.kubeconfig, "--pods", "verified"]);
     server.check("10-0-0-1.shop.pod.cluster.local A => SERVFAIL\nkubernetes.default.svc.cluster.local A => NOERROR 10.96.0.1");
     assert_eq!(server.get("/ready"), (503, "never synced: pods".into()));
+}
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
+fn what_was_seen_of_an_address_is_not_undone_by_a_pod_that_overlaps_its_holder() {
+    let (cluster, home) = (cluster(), Home::new());
+    let server = home
+        .start(&["--kubeconfig", &cluster.kubeconfig, "--watch-pods"])
+        .ready();
+    wait_for(200, || server.get("/v1/pods").0);
+    let (query, mut history) = ("pods?podIP=10.244.0.7", Vec::new());
+    let mut note = |expected: &'static str| {
+        wait_for(expected, || server.names(&format!("{query}&deleted=false")));
+        history.push((now(), expected));
+    };
+    cluster.run_pod("games/new", "10.244.0.8", json!({}));
+    cluster.run_pod("shop/old", "10.244.0.7", json!({}));
+    note("old");
+    cluster.run_pod("games/twin", "10.244.0.7", json!({}));
+    note("twin old");
+    cluster.delete_pod("games/twin");
+    note("old");
+    cluster.set_pod_status(
+        "games/new",
+        &json!({"podIP": "10.244.0.7", "podIPs": [{"ip": "10.244.0.7"}]}),
+    );
+    note("new old");
+    cluster.delete_pod("shop/old");
+    note("new");
+    for (time, expected) in &history {
+        assert_eq!(server.names(&format!("{query}&at={time}")), *expected);
+    }
+    let table = server.run("get pods podIP=10.244.0.8");
+    assert!(
+        table.contains("\ngames new Running 10.244.0.8 ") && table.ends_with('Z'),
+        "{table}"
+    );
 }

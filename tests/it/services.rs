@@ -69,7 +69,7 @@ fn values_of_one_filter_are_ored_filters_are_anded_and_pages_cover_all() {
     });
     assert_eq!(
         second,
-        json!({"items": [api], "revision": first["revision"], "continue": null})
+        json!({"items": [api], "revision": first["revision"], "continue": null, "warning": null})
     );
 }
 
@@ -85,7 +85,8 @@ fn a_bad_request_gets_a_400_that_names_the_cause() {
         ),
         ("services?address=10.0.0", 400, "address"),
         ("services?limit=-1", 400, "limit"),
-        ("services?continue=x", 400, "continue"),
+        ("services?continue=1/zz", 400, "continue"),
+        ("pods?at=", 400, "at: "),
         ("pods?env.other=1", 400, "env.appId, env.serviceId"),
         ("pods?at=noon", 400, r#"at: \"noon\""#),
         ("watch/pods?at=2026-01-01T00:00:00Z", 400, "at is for lists"),

@@ -5,6 +5,7 @@ mod services;
 mod watch;
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use axum::Router;
 use axum::extract::State;
@@ -16,12 +17,16 @@ pub use services::{LeftOutView, ObjectView};
 
 use super::parameters::{Parameters, parse};
 use super::{Node, Refusal, Shared};
+use crate::model::{SourceId, Timestamp};
 use crate::store::{Inventory, Journal, Revision};
 
 const DEFAULT_LIMIT: usize = 500;
 const MAX_LIMIT: usize = 5000;
 /// A page ends early once it is this large.
 const MAX_PAGE_BYTES: usize = 4 << 20;
+
+/// A source that is well is never this old.
+const STALE: Duration = Duration::from_secs(120);
 
 /// The objects of one kind that a request asks for.
 trait Selection: Sized + Send + Sync + 'static {
@@ -31,6 +36,8 @@ trait Selection: Sized + Send + Sync + 'static {
     fn new(node: &Node, parameters: Parameters, is_watch: bool) -> Result<Self, String>;
     /// Why an empty list would mislead, if it would.
     fn unavailable(node: &Node, inventory: &Inventory) -> Option<Refusal>;
+    /// Whether the objects come from this source.
+    fn is_from(source: &SourceId) -> bool;
     fn journal(inventory: &Inventory) -> &Journal<Self::Item>;
     /// The matches in the order of their keys, from the one after `last`.
     fn after<'a>(
@@ -89,6 +96,7 @@ async fn list<S: Selection>(State(node): Shared, uri: Uri) -> Result<Response, R
         Some(token) => {
             let (revision, last) = token
                 .split_once('/')
+                .filter(|(_, last)| last.split('/').count() == 3)
                 .ok_or(String::from("continue must be as a page gave it"))?;
             (Revision(parse("continue", revision)?), last.into())
         }
@@ -100,12 +108,34 @@ async fn list<S: Selection>(State(node): Shared, uri: Uri) -> Result<Response, R
         .run(move || page(&selection, &inventory, &last, limit, MAX_PAGE_BYTES))
         .await?;
     let next = serde_json::Value::from(last.map(|last| format!("{}/{last}", revision.0)));
+    let warning = serde_json::Value::from(warning::<S>(&node));
     let body = format!(
-        "{{\"items\":[{}],\"revision\":{},\"continue\":{next}}}",
+        "{{\"items\":[{}],\"revision\":{},\"continue\":{next},\"warning\":{warning}}}",
         items.join(","),
         revision.0
     );
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+/// Why a list may not be as the cluster is.
+fn warning<S: Selection>(node: &Node) -> Option<String> {
+    let (applied, now) = (node.replica.applied(), Timestamp::from(SystemTime::now()));
+    let mut sources = applied.served.sources().filter(|source| S::is_from(source));
+    let stale = sources.find_map(|source| {
+        let age = Duration::from_secs(now.since(applied.served.synced_at(source)?).as_secs());
+        let since = humantime::format_duration(age);
+        match node.report(source) {
+            None => Some(format!(
+                "this node does not watch {source}, last known to be current {since} ago"
+            )),
+            Some(_) => {
+                (age > STALE).then(|| format!("{source} were last known to be current {since} ago"))
+            }
+        }
+    });
+    stale.or(applied.detached.then(|| {
+        "this node is detached, and will forget the history that it sees meanwhile".into()
+    }))
 }
 
 fn unsynced(what: &str) -> Refusal {

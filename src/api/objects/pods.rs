@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::{Selection, unsynced};
 use crate::api::parameters::{Parameters, parse};
 use crate::api::{Node, Refusal};
-use crate::model::{Phase, Pod, Timestamp};
+use crate::model::{Phase, Pod, SourceId, Timestamp};
 use crate::store::{Inventory, Journal, PodFilter, PodState, Term};
 
 pub struct Pods(PodFilter);
@@ -86,10 +86,11 @@ impl Selection for Pods {
         // Whoever watches expects a deleted pod to be DELETED.
         let deleted = parameters.any("deleted")?.or(is_watch.then(|| vec![false]));
         groups.extend(deleted.map(|all| all.into_iter().map(Term::Deleted).collect()));
-        let at = parameters
-            .one::<String>("at")?
-            .map(|text| time(&text))
-            .transpose()?;
+        let at = match parameters.any::<String>("at")?.as_deref() {
+            None => None,
+            Some([text]) => Some(time(text)?),
+            Some(_) => return Err("at takes one time".into()),
+        };
         if is_watch && at.is_some() {
             return Err("at is for lists; a watch follows the present".into());
         }
@@ -113,6 +114,10 @@ impl Selection for Pods {
                 "pods are not watched; start with --watch-pods".into(),
             ),
         })
+    }
+
+    fn is_from(source: &SourceId) -> bool {
+        *source == Pod::source()
     }
 
     fn journal(inventory: &Inventory) -> &Journal<PodState> {

@@ -10,7 +10,8 @@ use super::{Selection, unsynced};
 use crate::api::parameters::Parameters;
 use crate::api::{Node, Refusal};
 use crate::model::{
-    Cluster, Label, Labels, LeftOut, ObjectKey, Platform, Port, Selector, ServiceKey,
+    Cluster, DomainEntry, Label, Labels, LeftOut, ObjectKey, Platform, Pod, Port, Selector,
+    ServiceKey, SourceId,
 };
 use crate::resolve::Resolver;
 use crate::store::{Inventory, Journal, Service};
@@ -138,6 +139,10 @@ impl Selection for Services {
 
     fn unavailable(_: &Node, inventory: &Inventory) -> Option<Refusal> {
         (!inventory.services_synced()).then(|| unsynced("services"))
+    }
+
+    fn is_from(source: &SourceId) -> bool {
+        *source != Pod::source() && *source != DomainEntry::source()
     }
 
     fn journal(inventory: &Inventory) -> &Journal<Arc<Service>> {

@@ -12,7 +12,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Selection, page};
 use crate::api::parameters::Parameters;
@@ -24,6 +24,8 @@ use crate::store::{Inventory, Revision, Store, Transition};
 const CHUNK_BYTES: usize = 64 << 10;
 /// Changes within this time share a write, so a busy store costs each watcher a bounded number.
 const PAUSE: Duration = Duration::from_millis(50);
+/// With many watchers it is longer, so that all together cost a bounded share of a core.
+const PAUSE_PER_WATCHER: Duration = Duration::from_micros(500);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a client may take no data.
 const STALL: Duration = Duration::from_secs(30);
@@ -168,11 +170,17 @@ impl<S: Selection> Watcher<S> {
                 self.send(text).await?;
             }
             if is_all {
-                sleep(PAUSE).await;
+                let paused_at = Instant::now();
                 tokio::select! {
                     _ = self.writes.changed() => {}
                     () = sleep_until(bookmark_at), if self.wants_bookmarks => {}
                 }
+                // At random times, as queries would have to wait out a burst of them.
+                let crowd = PAUSE_PER_WATCHER * self.store.readers_of_writes() as u32;
+                sleep_until(
+                    (paused_at + PAUSE).max(Instant::now() + crowd.mul_f64(fastrand::f64())),
+                )
+                .await;
             }
         }
     }
@@ -227,17 +235,18 @@ impl<S: Selection> Watcher<S> {
             self.cursor = revision;
             let [old, new] = [&change.old, &change.new]
                 .map(|state| state.as_ref().filter(|item| self.selection.matches(item)));
-            let (kind, item, memo) = match (old, new) {
-                (None, Some(new)) => ("ADDED", new, &change.texts[1]),
-                (Some(_), Some(new)) => ("MODIFIED", new, &change.texts[1]),
-                (Some(old), None) => ("DELETED", old, &change.texts[0]),
+            let (kind, item) = match (old, new) {
+                (None, Some(new)) => ("ADDED", new),
+                (Some(_), Some(new)) => ("MODIFIED", new),
+                // One that still exists shows why it no longer matches.
+                (Some(old), None) => ("DELETED", change.new.as_ref().unwrap_or(old)),
                 (None, None) => continue,
             };
             line(
                 &mut text,
                 kind,
                 revision,
-                memo.get_or_init(|| self.selection.json(item).into()),
+                change.text.get_or_init(|| self.selection.json(item).into()),
             );
         }
         self.cursor = inventory.revision();

@@ -301,12 +301,15 @@ impl Watch {
         filter
             .deleted
             .extend(filter.deleted.is_empty().then_some(false));
+        let all = after.matches(&Filter::default());
         let (before, after) = (before.matches(&filter), after.matches(&filter));
         for id in BTreeSet::from_iter(before.keys().chain(after.keys())) {
             self.due.extend(match (before.get(id), after.get(id)) {
                 (None, Some(new)) => Some(("ADDED", id.clone(), new.clone())),
                 (Some(old), Some(new)) if old != new => Some(("MODIFIED", id.clone(), new.clone())),
-                (Some(old), None) => Some(("DELETED", id.clone(), old.clone())),
+                (Some(old), None) => {
+                    Some(("DELETED", id.clone(), all.get(id).unwrap_or(old).clone()))
+                }
                 _ => None,
             });
         }

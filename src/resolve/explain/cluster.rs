@@ -55,6 +55,21 @@ impl Lookup<'_, '_> {
         }
     }
 
+    /// For an address without a name: the services that have it, and leave it out.
+    pub(super) fn leaving_out(&self, name: NameRef<'_>) -> Vec<Arc<Service>> {
+        let Some(address) = reverse::address_of(name) else {
+            return Vec::new();
+        };
+        let has_it =
+            |service: &&Arc<Service>| service.left_out().any(|each| each.address == Some(address));
+        self.store
+            .all_services()
+            .filter(has_it)
+            .take(SHOWN)
+            .cloned()
+            .collect()
+    }
+
     pub(super) fn cluster_step(&self, asked: &ClusterName<'_>, question: Question<'_>) -> Step {
         let (name, mut step) = (question.name, Step::new(question.name, "", ""));
         let parts = match asked.labels[..] {
@@ -91,7 +106,7 @@ impl Lookup<'_, '_> {
                     _ => Vec::new(),
                 };
                 step.nearest
-                    .extend(self.nearest_services(name, Some(asked.zone)));
+                    .extend(self.nearest_services(name, Some(asked)));
                 return Step {
                     rule: "absent",
                     ..step
@@ -170,6 +185,13 @@ impl Lookup<'_, '_> {
                     text(namespace)
                 )
             }
+            ([.., name, namespace, b"svc"], None) if asked.is_short => {
+                format!(
+                    "Short names are for BCS services, and there is no {}/{} among them.",
+                    text(namespace),
+                    text(name)
+                )
+            }
             ([.., namespace, b"svc" | b"pod"], None) if !self.has_namespace(asked, namespace) => {
                 format!(
                     "There is no namespace {}, or it is not watched.",
@@ -177,13 +199,13 @@ impl Lookup<'_, '_> {
                 )
             }
             ([.., name, namespace, b"svc"], None) => {
-                let kind = if asked.is_short {
-                    "BCS service, which a short name needs,"
+                let hint = if asked.labels.len() > 3 {
+                    " It may be a longer name, tried along a pod's search list."
                 } else {
-                    "service"
+                    ""
                 };
                 format!(
-                    "No {kind} {} is held in the namespace {}.",
+                    "No service {} is held in the namespace {}.{hint}",
                     text(name),
                     text(namespace)
                 )

@@ -13,7 +13,8 @@ use hickory_server::proto::rr::RecordType;
 use super::block::Site;
 use super::route::Route;
 use super::{
-    Answer, Lookup, MAX_CHAIN, Origin, Outside, Question, Resolver, custom, rewrite, zone,
+    Answer, Lookup, MAX_CHAIN, Origin, Outside, Question, Resolver, custom, rejection, rewrite,
+    zone,
 };
 use crate::model::{DomainEntry, Host, Name, NameRef, ObjectKey, RouteId};
 use crate::store::{Reader, Service, ZoneIndex};
@@ -71,6 +72,13 @@ impl Outside for NoUpstream {
 impl Resolver {
     /// The asked name first, and then those that it leads to.
     pub fn explain<'a>(&'a self, question: Question<'_>, store: &Reader<'a>) -> Vec<Step> {
+        if rejection(question.qtype).is_some() {
+            return vec![Step::new(
+                question.name,
+                "type",
+                "Transfers, and types that no record has, are not served.",
+            )];
+        }
         let lookup = Lookup {
             resolver: self,
             store,
@@ -147,14 +155,17 @@ impl<'a> Lookup<'a, '_> {
             Route::Cluster(cluster) => self.cluster_step(&cluster, question),
             Route::Custom(entries) => self.custom_step(&entries, name),
             Route::Zone(file) => zone_step(file, question),
-            Route::Reverse(zone) => Step::new(
-                name,
-                "address",
-                format!(
-                    "No service has this address, and {} has no fallthrough.",
-                    zone.name
-                ),
-            ),
+            Route::Reverse(zone) => Step {
+                services: self.leaving_out(name),
+                ..Step::new(
+                    name,
+                    "address",
+                    format!(
+                        "No service or ready endpoint has this address, and {} has no fallthrough.",
+                        zone.name
+                    ),
+                )
+            },
             Route::Unsynced(_) => Step::new(
                 name,
                 "unsynced",
@@ -175,6 +186,7 @@ impl<'a> Lookup<'a, '_> {
                     ),
                     _ => Step::new(name, "forward", "Nothing here has it, so it is forwarded."),
                 };
+                step.services = self.leaving_out(name);
                 (step.route, step.nearest) = (upstreams, self.nearest_services(name, None));
                 step
             }

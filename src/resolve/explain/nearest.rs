@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::model::{Name, NameRef};
 use crate::resolve::Lookup;
-use crate::resolve::cluster_zone::ClusterZone;
+use crate::resolve::route::ClusterName;
 
 const SHOWN: usize = 5;
 /// What the right name in another namespace counts as.
@@ -39,15 +39,16 @@ impl Lookup<'_, '_> {
     pub(super) fn nearest_services(
         &self,
         asked: NameRef<'_>,
-        zone: Option<&ClusterZone>,
+        cluster: Option<&ClusterName<'_>>,
     ) -> Vec<Name> {
+        let zone = cluster.filter(|name| !name.is_short).map(|name| name.zone);
         let depth = zone.and_then(|zone| asked.depth_in(zone.name.as_ref()));
         let labels: Vec<_> = asked
             .labels()
             .take(depth.unwrap_or(4).min(6))
             .filter(|label| *label != b"svc")
             .collect();
-        let is_loose = zone.is_some() || labels.len() == 1;
+        let is_loose = cluster.is_some() || labels.len() == 1;
         let served = self
             .store
             .all_services()

@@ -44,7 +44,9 @@ impl Entry {
         Self {
             at: SystemTime::now().max(SystemTime::UNIX_EPOCH),
             client: logged.client,
-            pod: logged.store.snapshot().pod_of(logged.client.ip()).cloned(),
+            pod: logged
+                .pods
+                .and_then(|store| store.snapshot().pod_of(logged.client.ip()).cloned()),
             server: logged.server,
             protocol: logged.protocol,
             took: logged.started.elapsed(),

@@ -32,7 +32,7 @@ pub struct Logged<'a> {
     pub query: &'a [u8],
     pub reply: &'a [u8],
     pub started: Instant,
-    pub store: &'a Store,
+    pub pods: Option<&'a Store>,
 }
 
 /// Which replies are logged.

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests};
 use super::{Api, Kind};
-use crate::model::{ObjectId, Platform, SourceId, SourceVersion as Version, Timestamp};
+use crate::model::{Interval, ObjectId, Platform, SourceId, SourceVersion as Version, Timestamp};
 use crate::source::publisher::Wanted;
 use crate::source::{Intake, Publisher, SinkError, Source};
 
@@ -144,6 +144,7 @@ impl Informer {
             cursor,
             watch: Watch::open(&self.requests, cursor, Duration::ZERO),
             committed_at: Instant::now(),
+            has_had_a_break: false,
             resync: None,
             resync_at: Instant::now() + resync_pause(self.resync, took),
         };
@@ -215,6 +216,7 @@ struct Session<'a> {
     cursor: Version,
     watch: Watch<'a>,
     committed_at: Instant,
+    has_had_a_break: bool,
     resync: Option<Resync>,
     resync_at: Instant,
 }
@@ -303,9 +305,18 @@ impl Session<'_> {
         if current {
             *self.backoff = Backoff::default();
             let now = SystemTime::now().into();
-            self.publisher
-                .publish(wanted, now, Some(self.cursor))
-                .await?;
+            // After a break, events come that happened at any time during it.
+            let (version, seen) = (
+                Some(self.cursor),
+                Interval {
+                    after: Some(now),
+                    by: now,
+                },
+            );
+            match std::mem::take(&mut self.has_had_a_break) {
+                true => self.publisher.publish(wanted, now, version).await?,
+                false => self.publisher.publish_within(wanted, seen, version).await?,
+            };
             self.committed_at = Instant::now();
             let now = Timestamp::from(SystemTime::now());
             (triggers.into_iter()).for_each(|at| report.metrics.programmed(now.since(at)));
@@ -317,6 +328,7 @@ impl Session<'_> {
             }
             Some(error) => {
                 report.failed(&error);
+                self.has_had_a_break = true;
                 self.reopen();
             }
         }

@@ -177,7 +177,7 @@ impl Requests {
         held: impl Fn(&ObjectId) -> Option<Arc<Object>>,
     ) -> Result<Listing, ApiError> {
         let (started, started_at) = (Instant::now(), SystemTime::now().into());
-        let mut objects = Vec::new();
+        let mut objects = Vec::<(ObjectId, Conversion)>::new();
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
             let request = Request::new(self.kind.path()).list(&params);
@@ -197,6 +197,9 @@ impl Requests {
                 };
                 if let Some(same) = held(&id).filter(is_same) {
                     conversion.object = Some(same);
+                } else {
+                    let previous = objects.last().and_then(|(_, each)| each.object.as_ref());
+                    conversion.object = conversion.object.map(|object| object.beside(previous));
                 }
                 let id = Object::shared_id(conversion.object.as_deref(), id);
                 objects.push((id, conversion));

@@ -18,6 +18,7 @@ pub fn is_inside(test: &str) -> bool {
     again
         .args(["--map-root-user", "--net", "--mount"])
         .arg(std::env::current_exe().unwrap());
+    again.envs(std::env::vars().filter(|(name, _)| name.starts_with("BCSDNS_TEST_")));
     let output = again
         .args(["--ignored", "--nocapture", "--exact", test])
         .env(INSIDE, "1")

@@ -243,6 +243,7 @@ impl Cluster {
                 "pod",
                 name,
                 "--subresource=status",
+                "--type=merge",
                 "-p",
                 &patch,
             ],
