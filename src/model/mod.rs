@@ -9,6 +9,7 @@ mod key;
 mod labels;
 mod name;
 mod object;
+mod ordered;
 mod pod;
 mod records;
 mod scope;
@@ -23,6 +24,7 @@ pub use object::{
     Claim, Endpoint, EndpointSet, LeftOut, Object, Omission, PodMark, Port, ServiceSpec, Standing,
     Zone, ZoneRecord,
 };
+pub use ordered::{Ordered, entries_from};
 pub use pod::{Interval, Phase, Pod, Tenancy};
 pub use records::{Delta, Records};
 pub use scope::{CacheRules, Retention, RouteId, Zones};

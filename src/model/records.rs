@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use immutable_chunkmap::map::Map;
-
+use super::ordered::{Ordered, entries_from, last_before};
 use super::{
     Batch, Change, Command, Object, ObjectId, ObjectKey, SourceId, SourceVersion, Timestamp,
 };
@@ -20,7 +19,7 @@ struct SourceRecords {
     synced_at: Option<Timestamp>,
     /// Every change up to this one is held.
     version: Option<SourceVersion>,
-    objects: Map<ObjectId, Arc<Object>, 64>,
+    objects: Ordered<ObjectId, Arc<Object>>,
     digest: Digest,
 }
 
@@ -34,11 +33,13 @@ impl SourceRecords {
         if self.objects.get(&id) == new.as_ref() {
             return None;
         }
-        let before = || self.objects.range(..id.clone()).next_back();
-        let neighbours = std::iter::once_with(before).chain(std::iter::once_with(|| {
-            self.objects.range(id.clone()..).next()
-        }));
-        let new = new.map(|object| object.beside(neighbours.flatten().map(|(_, each)| each)));
+        let neighbours = [true, false]
+            .into_iter()
+            .filter_map(|is_before| match is_before {
+                true => last_before(&self.objects, &id),
+                false => Some(entries_from(&self.objects, &id).next()?.1),
+            });
+        let new = new.map(|object| object.beside(neighbours));
         let id = Object::shared_id(new.as_deref(), id);
         let old = match &new {
             Some(object) => self.objects.insert_cow(id.clone(), Arc::clone(object)),
@@ -52,7 +53,7 @@ impl SourceRecords {
     }
 
     fn under(&self, prefix: ObjectId) -> impl Iterator<Item = (&ObjectId, &Arc<Object>)> {
-        let all = self.objects.range(prefix.clone()..);
+        let all = entries_from(&self.objects, &prefix);
         all.take_while(move |(id, _)| id.as_str().starts_with(prefix.as_str()))
     }
 }

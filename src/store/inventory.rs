@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::journal::{Journal, Revision};
 use super::view::View;
 use super::{PodFilter, PodRef, Service};
-use crate::model::ServiceKey;
+use crate::model::{Cluster, Platform, ServiceKey, entries_from};
 
 /// A pod, with the services whose answers have it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,11 +33,9 @@ impl Inventory {
 
     /// In the order of their keys, from the one after `last`.
     pub fn services(&self, last: Option<ServiceKey>) -> impl Iterator<Item = &Arc<Service>> {
-        use std::ops::Bound::{Excluded, Unbounded};
-        let later = self
-            .0
-            .by_namespace
-            .range((last.map_or(Unbounded, Excluded), Unbounded));
+        let start = last.unwrap_or(ServiceKey::lowest(Cluster::Local, Platform::Bcs, None));
+        let later =
+            entries_from(&self.0.by_namespace, &start).skip_while(move |(key, _)| **key == start);
         later.map(|(_, service)| service)
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
-use super::view::Index;
+use crate::model::{Ordered, entries_from};
 
 /// Revisions stay below 2⁵³, so that JavaScript reads them exactly.
 const HISTORY_BITS: u32 = 36;
@@ -78,7 +78,7 @@ impl<T> Transition<T> {
 }
 
 pub struct Journal<T> {
-    changes: Index<Revision, Arc<Transition<T>>>,
+    changes: Ordered<Revision, Arc<Transition<T>>>,
     /// Every change after this one is held.
     floor: Revision,
     bytes: usize,
@@ -102,7 +102,7 @@ impl<T> Default for Journal<T> {
 impl<T> Journal<T> {
     pub(super) fn beginning_after(moment: Moment) -> Self {
         Self {
-            changes: Index::new(),
+            changes: Ordered::new(),
             floor: moment.revision(),
             bytes: 0,
         }
@@ -138,7 +138,7 @@ impl<T> Journal<T> {
         &self,
         revision: Revision,
     ) -> Option<impl Iterator<Item = (Revision, &Transition<T>)>> {
-        let later = self.changes.range(Revision(revision.0.saturating_add(1))..);
+        let later = entries_from(&self.changes, &Revision(revision.0.saturating_add(1)));
         (revision >= self.floor).then(|| later.map(|(at, change)| (*at, &**change)))
     }
 }

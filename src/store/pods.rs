@@ -11,8 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 
-use super::view::Index;
-use crate::model::{Object, ObjectId, Pod, Selector, Tenancy, Timestamp};
+use crate::model::{Object, ObjectId, Ordered, Pod, Selector, Tenancy, Timestamp, entries_from};
 
 /// How many entries of each index are counted to find the shortest.
 const MAX_COUNTED: usize = 4096;
@@ -137,7 +136,7 @@ impl Eq for Posting {}
 
 #[derive(Clone, Default)]
 pub(super) struct Pods {
-    postings: Index<Posting, ()>,
+    postings: Ordered<Posting, ()>,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -165,7 +164,7 @@ impl Pods {
         start: Option<PodRef>,
     ) -> impl Iterator<Item = &'a PodRef> + use<'a> {
         let hash = self.hasher.hash_one(term);
-        let all = self.postings.range(Posting(hash, start)..);
+        let all = entries_from(&self.postings, &Posting(hash, start));
         all.map_while(move |(posting, ())| posting.1.as_ref().filter(|_| posting.0 == hash))
     }
 

@@ -12,7 +12,7 @@ use super::view::{Path, View};
 use super::{PodRef, Service, Store, ZoneIndex};
 use crate::model::{
     Cluster, DomainEntry, Label, NameRef, Object, ObjectId, Platform, ServiceKey, ServiceKeyRef,
-    Timestamp,
+    Timestamp, entries_from,
 };
 
 /// The store at one generation or later. Holding one blocks nobody.
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         let view = self.view;
         let top = self.may_exist(Topic::Domains(name)).then(|| Path::of(name));
         top.into_iter().flat_map(move |top| {
-            let all = view.by_path.range((top.clone(), ObjectId::new(""))..);
+            let all = entries_from(&view.by_path, &(top.clone(), ObjectId::new("")));
             all.map_while(move |((path, _), object)| match &**object {
                 Object::Domain(entry) if path.is_in(&top) => Some(&**entry),
                 _ => None,
@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
             let scope = move |key: &ServiceKey| {
                 (key.cluster(), key.platform(), key.namespace()) == (cluster, platform, &namespace)
             };
-            let all = view.by_namespace.range(start..);
+            let all = entries_from(&view.by_namespace, &start);
             all.map_while(move |(key, service)| scope(key).then_some(service))
         })
     }
@@ -163,8 +163,7 @@ impl<'a> Reader<'a> {
         self.note(Topic::AllServices(Platform::Bcs));
         let view = self.view;
         Label::from_bytes(name).into_iter().flat_map(move |name| {
-            view.by_name
-                .range((name.clone(), first_key(cluster))..)
+            entries_from(&view.by_name, &(name.clone(), first_key(cluster)))
                 .take_while(move |((held, key), _)| *held == name && key.cluster() == cluster)
                 .map(|(_, service)| service)
         })
@@ -175,9 +174,7 @@ impl<'a> Reader<'a> {
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
         self.note(Topic::AllServices(Platform::Bcs));
-        self.view
-            .by_namespace
-            .range(first_key(cluster)..)
+        entries_from(&self.view.by_namespace, &first_key(cluster))
             .take_while(move |(key, _)| key.cluster() == cluster && key.platform() == Platform::Bcs)
             .map(|(_, service)| service)
     }

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use immutable_chunkmap::map::Map;
 use itertools::Itertools;
 
 use super::journal::Journal;
@@ -12,11 +11,9 @@ use super::pods::Pods;
 use super::stamps::Generation;
 use super::{Moment, PodRef, PodState, Service, ZoneIndex};
 use crate::model::{
-    Cluster, Label, Name, NameRef, Object, ObjectId, Platform, PodMark, ServiceKey,
+    Cluster, Label, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark, ServiceKey,
+    entries_from,
 };
-
-/// A write copies one chunk of each map that it touches, so chunks are kept small.
-pub(super) type Index<K, V> = Map<K, V, 64>;
 
 #[derive(Clone, Default)]
 pub(super) struct View {
@@ -28,16 +25,16 @@ pub(super) struct View {
     pub pods_synced: bool,
     pub moment: Moment,
     /// For `*` as the service, and to know whether a namespace has names below it.
-    pub by_namespace: Index<ServiceKey, Arc<Service>>,
+    pub by_namespace: Ordered<ServiceKey, Arc<Service>>,
     /// For `*` as the namespace, so it has only BCS services.
-    pub by_name: Index<(Label, ServiceKey), Arc<Service>>,
+    pub by_name: Ordered<(Label, ServiceKey), Arc<Service>>,
     /// For PTR records, and for the services of a pod.
-    pub by_address: Index<(IpAddr, ServiceKey), Option<PodMark>>,
+    pub by_address: Ordered<(IpAddr, ServiceKey), Option<PodMark>>,
     /// How many Namespace objects there are of each name.
-    pub namespaces: Index<(Cluster, Label), usize>,
+    pub namespaces: Ordered<(Cluster, Label), usize>,
     pub pods: Pods,
     /// Custom domains' entries, with those below one name next to each other.
-    pub by_path: Index<(Path, ObjectId), Arc<Object>>,
+    pub by_path: Ordered<(Path, ObjectId), Arc<Object>>,
     pub by_origin: Arc<HashMap<Name, Arc<ZoneIndex>>>,
     pub service_changes: Journal<Arc<Service>>,
     pub pod_changes: Journal<PodState>,
@@ -51,7 +48,7 @@ impl View {
         address: IpAddr,
     ) -> impl Iterator<Item = (&'a ServiceKey, Option<PodMark>)> {
         let first = ServiceKey::lowest(cluster.clone(), Platform::Bcs, None);
-        let all = self.by_address.range((address, first)..);
+        let all = entries_from(&self.by_address, &(address, first));
         all.map_while(move |((held, key), mark)| {
             (*held == address && key.cluster() == cluster).then_some((key, *mark))
         })
@@ -101,7 +98,7 @@ impl Path {
 }
 
 /// Counts one more or one fewer of `key`.
-pub(super) fn count<K: Ord + Clone>(all: &mut Index<K, usize>, key: K, step: isize) {
+pub(super) fn count<K: Ord + Clone>(all: &mut Ordered<K, usize>, key: K, step: isize) {
     match all.get(&key).unwrap_or(&0).saturating_add_signed(step) {
         0 => all.remove_cow(&key),
         count => all.insert_cow(key, count),

@@ -19,19 +19,7 @@ const ZONE: &str = "$ORIGIN .\n$TTL 60\n. SOA ns. me. 1 1 1 1 60\nwww.example.or
 /// With a Service `api` in `games`, and a local upstream.
 fn start(cluster: &Cluster, home: &Home, flags: &[&str]) -> (Server, Server) {
     cluster.apply(RBAC);
-    cluster.kubectl(
-        &[
-            "-n",
-            "games",
-            "create",
-            "service",
-            "clusterip",
-            "api",
-            "--tcp=80",
-            "--clusterip=10.96.0.7",
-        ],
-        "",
-    );
+    cluster.create_service("games/api", "10.96.0.7");
     home.write("zones/root.zone", ZONE);
     let upstream = home.serve_zones(&["--data-dir", "upstream"]);
     let own = [
@@ -148,18 +136,7 @@ fn it_keeps_to_the_pods_own_list_and_steps_aside_when_in_doubt() {
     ] {
         cluster.run_pod(key, address, spec);
     }
-    cluster.kubectl(
-        &[
-            "-n",
-            "shop",
-            "create",
-            "service",
-            "clusterip",
-            "down",
-            "--clusterip=None",
-        ],
-        "",
-    );
+    cluster.create_service("shop/down", "None");
     wait_for("down", || server.names("services?name=down"));
     cluster.delete_pod("games/former");
     cluster.run_pod("shop/next", "127.0.0.16", json!({}));

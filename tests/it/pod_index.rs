@@ -69,18 +69,7 @@ fn two_pods_of_one_name_are_told_apart_and_at_finds_who_held_a_reused_address() 
         "metadata": {"name": "s", "namespace": "games", "labels": {"kubernetes.io/service-name": "lobby"}},
         "endpoints": [{"addresses": ["10.244.0.7"], "targetRef": {"kind": "Pod", "name": "other"}}],
     }).to_string());
-    cluster.kubectl(
-        &[
-            "-n",
-            "games",
-            "create",
-            "service",
-            "clusterip",
-            "lobby",
-            "--tcp=80",
-        ],
-        "",
-    );
+    cluster.create_service("games/lobby", "10.96.0.7");
     wait_for(json!(["lobby"]), || {
         only(&server, "name=other")["services"].clone()
     });

@@ -80,19 +80,7 @@ fn the_corefiles_of_kubeadm_bcs_dns_and_the_manual_run_as_they_are() {
     let upstream_home = Home::new();
     let (_upstream, cluster) = (start_upstream(&upstream_home), Cluster::with_crds());
     cluster.apply(cases::MANIFEST);
-    cluster.kubectl(
-        &[
-            "-n",
-            "shop",
-            "create",
-            "service",
-            "clusterip",
-            "api",
-            "--tcp=80",
-            "--clusterip=10.96.0.7",
-        ],
-        "",
-    );
+    cluster.create_service("shop/api", "10.96.0.7");
     let pod = cluster.service_account(Path::new("/var/run/secrets/kubernetes.io/serviceaccount"));
     let start = |text: &str| {
         let (home, mut command) = (Home::new(), bcsdns());

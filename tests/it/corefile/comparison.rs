@@ -152,19 +152,7 @@ fn upstream(address: &str) -> (Server, Home) {
 #[ignore = "needs a real API server and CoreDNS: run scripts/e2e"]
 fn hosts_file_rewrite_stub_domains_and_fallthrough_answer_as_in_coredns() {
     let (home, cluster) = (Home::new(), Cluster::bare());
-    cluster.kubectl(
-        &[
-            "-n",
-            "shop",
-            "create",
-            "service",
-            "clusterip",
-            "api",
-            "--tcp=80",
-            "--clusterip=10.96.0.7",
-        ],
-        "",
-    );
+    cluster.create_service("shop/api", "10.96.0.7");
     let [outside, stub] = ["198.51.100.1", "198.51.100.2"].map(upstream);
     home.write("hosts", HOSTS);
     home.write("file.zone", ZONE);

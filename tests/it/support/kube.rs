@@ -215,6 +215,14 @@ impl Cluster {
         self.kubectl(&["apply", "-f", "-"], manifest);
     }
 
+    pub fn create_service(&self, key: &str, cluster_ip: &str) {
+        let (namespace, name) = key.split_once('/').unwrap();
+        let words = format!(
+            "-n {namespace} create service clusterip {name} --tcp=80 --clusterip={cluster_ip}"
+        );
+        self.kubectl(&Vec::from_iter(words.split(' ')), "");
+    }
+
     /// Creates `namespace/name` with these fields in its spec, as a kubelet would have it running.
     pub fn run_pod(&self, key: &str, address: &str, mut spec: Value) {
         let (namespace, name) = key.split_once('/').unwrap();
