@@ -57,6 +57,7 @@ fn manuals_corefiles() -> Vec<String> {
         .unwrap()
         .map(|entry| entry.unwrap().path());
     let pages = pages
+        .filter(|path| path.extension().is_some_and(|kind| kind == "md"))
         .chain([repository("README.md")])
         .map(|path| std::fs::read_to_string(path).unwrap());
     let blocks = |page: String| {
