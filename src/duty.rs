@@ -4,28 +4,35 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join_all, try_join, try_join_all};
 use tokio::time::sleep;
 
 use crate::api::Node;
 use crate::model::{Batch, Command, Records, SourceId};
-use crate::replica::{Detached, Leadership};
-use crate::source::{Publisher, Report, Sink, SinkError, Source};
+use crate::replica::{Detached, Leadership, Outage};
+use crate::source::{MemberSink, Members, Publisher, Report, Sink, SinkError, Source};
 
 /// Keeps a failure that repeats from becoming a stream of lists.
 const PAUSE_BETWEEN_LISTS: Duration = Duration::from_millis(500);
 /// How often a leader that cannot read a source looks for a voter that can.
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(2);
 
-/// In the order of [`Node::reports`].
+/// In the order of [`Node::reports`], which has that of the member clusters after them.
 pub type Sources = Arc<[Box<dyn Source>]>;
 
 /// Runs until it is dropped.
-pub async fn run(node: Arc<Node>, sources: Sources) {
+pub async fn run(node: Arc<Node>, sources: Sources, members: Option<Members>) {
     let shared = sources.iter().zip(&node.reports);
     let shared = shared.filter(|(source, _)| source.is_versioned());
     let alone = shared.map(|(source, report)| follow_alone(&node, &**source, report));
-    tokio::join!(lead(&node, &sources), join_all(alone));
+    let members_alone = members
+        .iter()
+        .map(|members| follow_members_alone(&node, members));
+    tokio::join!(
+        lead(&node, &sources, members.as_ref()),
+        join_all(alone),
+        join_all(members_alone)
+    );
 }
 
 /// Whether this node has all of `wanted`, and could read them now.
@@ -38,23 +45,28 @@ pub async fn can_read(sources: Sources, wanted: Vec<SourceId>) -> bool {
     probes.into_iter().all(|readable| readable)
 }
 
-async fn lead(node: &Node, sources: &Sources) {
+async fn lead(node: &Node, sources: &Sources, members: Option<&Members>) {
     let stopped = loop {
         let sink = &match node.replica.next_leadership().await {
-            Ok(leadership) => leadership,
+            Ok(leadership) => Arc::new(leadership),
             Err(stopped) => break stopped,
         };
         node.metrics.elections_won.inc();
         let run = sources.iter().zip(&node.reports);
-        let run = run.map(async |(source, report)| source.run(&Publisher::new(report, sink)).await);
+        let run =
+            run.map(async |(source, report)| source.run(&Publisher::new(report, &**sink)).await);
+        let run = try_join(
+            try_join_all(run),
+            try_join_all(members.map(|members| members.run(sink.clone()))),
+        );
         tokio::select! {
             () = sink.lost() => tracing::info!("no longer the leader; the sources stop"),
-            Err(error) = try_join_all(run) => {
+            Err(error) = run => {
                 tracing::warn!(error = error.to_string(), "cannot commit; the sources stop");
             }
             () = hand_over_if_cut_off(node, sources) => {}
         }
-        node.reports.iter().for_each(Report::reset);
+        node.reports.iter().for_each(|report| report.reset());
         sleep(PAUSE_BETWEEN_LISTS).await;
     };
     tracing::error!(
@@ -96,6 +108,22 @@ async fn follow_alone(node: &Node, source: &dyn Source, report: &Report) {
     }
 }
 
+async fn follow_members_alone(node: &Node, members: &Members) {
+    loop {
+        let outage = Arc::new(node.replica.next_outage().await);
+        tracing::warn!("there is no leader; following the member clusters alone");
+        tokio::select! {
+            () = outage.ended() => {}
+            _ended = members.run(outage.clone()) => {}
+        }
+        if !node.replica.leads() {
+            members.report.reset();
+        }
+        outage.rejoin().await;
+        sleep(PAUSE_BETWEEN_LISTS).await;
+    }
+}
+
 #[async_trait::async_trait]
 impl Sink for Leadership {
     fn records(&self) -> Records {
@@ -103,8 +131,37 @@ impl Sink for Leadership {
     }
 
     async fn commit(&self, batch: Batch) -> Result<(), SinkError> {
-        let committed = Leadership::commit(self, Command::Write(batch)).await;
+        self.carry_out(Command::Write(batch)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl MemberSink for Leadership {
+    async fn carry_out(&self, command: Command) -> Result<(), SinkError> {
+        let committed = Leadership::commit(self, command).await;
         committed.map_err(|error| SinkError(error.into()))
+    }
+}
+
+#[async_trait::async_trait]
+impl Sink for Outage {
+    fn records(&self) -> Records {
+        self.applied().served.clone()
+    }
+
+    async fn commit(&self, batch: Batch) -> Result<(), SinkError> {
+        self.write(batch).map_err(|error| SinkError(error.into()))
+    }
+}
+
+#[async_trait::async_trait]
+impl MemberSink for Outage {
+    async fn carry_out(&self, command: Command) -> Result<(), SinkError> {
+        self.commit(match command {
+            Command::Write(batch) => batch,
+            Command::Drop(source) => Batch::emptying(source),
+        })
+        .await
     }
 }
 

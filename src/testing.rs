@@ -23,6 +23,7 @@ pub fn claim(key: &str) -> Claim {
         name: name.parse().unwrap(),
         standing: Standing::Own,
         labels: Default::default(),
+        exported: false,
     }
 }
 
@@ -83,6 +84,7 @@ pub fn options() -> Options {
         ignore_empty_services: false,
         short_names: true,
         wildcards: true,
+        awaits_members: false,
         own_addresses: vec![[127, 0, 0, 1].into()],
     }
 }

@@ -11,6 +11,7 @@ mod footprint;
 mod index;
 mod load;
 mod machine;
+mod members;
 mod propagation;
 mod real_api;
 mod servers;
@@ -30,7 +31,7 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("scale", |_| footprint::ten_times_the_size()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
@@ -38,6 +39,7 @@ const PARTS: [(&str, Part); 11] = [
     ("workers", |_| stress::workers()),
     ("pods", |_| index::pods()),
     ("watchers", |_| index::watchers()),
+    ("members", |_| members::fifty()),
     ("cpu", |api| cpu::compare(api)),
     ("latency", |api| propagation::to_a_follower(api)),
     ("learners", |api| propagation::to_learners(api)),

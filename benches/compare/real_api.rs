@@ -22,6 +22,10 @@ pub struct RealApi {
 
 impl RealApi {
     pub fn start() -> Self {
+        Self::with(SERVICES)
+    }
+
+    pub fn with(services: u32) -> Self {
         let cluster = Cluster::bare();
         cluster.apply(RBAC);
         let api = Self {
@@ -36,7 +40,7 @@ impl RealApi {
         let next = AtomicU32::new(0);
         in_parallel(8, || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            let services = numbers.take_while(|&number| number < SERVICES).map(Service);
+            let services = numbers.take_while(|&number| number < services).map(Service);
             let objects = services.flat_map(|each| {
                 [
                     each.service(),

@@ -14,7 +14,7 @@ use super::objects::{LeftOutView, ObjectView};
 use super::parameters::Parameters;
 use super::{Node, Refusal, Shared, status};
 use crate::metrics::{CacheUse, rcode_name};
-use crate::model::{DomainEntry, Name, Timestamp, quoted};
+use crate::model::{DomainEntry, Name, SourceId, Timestamp, quoted};
 use crate::resolve::Step;
 use crate::serve::{Explanation, Inquiry};
 
@@ -101,7 +101,15 @@ fn rejected<'a>(step: &Step, status: &'a Value) -> Vec<Value> {
             || own.any(|key| key.id.as_str() == id)
     };
     let list = |value: &'a Value| value.as_array().into_iter().flatten();
-    let all = list(&status["sources"]).flat_map(|source| list(&source["rejected"]));
+    let of_members = list(&status["clusters"]).filter(|cluster| {
+        step.member
+            .as_ref()
+            .is_some_and(|id| cluster["id"] == id.as_str())
+    });
+    let sources = of_members
+        .chain(step.member.is_none().then_some(status))
+        .flat_map(|cluster| list(&cluster["sources"]));
+    let all = sources.flat_map(|source| list(&source["rejected"]));
     all.filter(|each| each["object"].as_str().is_some_and(concerns))
         .cloned()
         .collect()
@@ -132,11 +140,14 @@ fn describe(node: &Node, explanation: &Explanation, status: &Value) -> Value {
             "nearest": Vec::from_iter(step.nearest.iter().filter(|_| !has_records).map(Name::to_string)),
         })
     };
-    // A denial rests on every source.
-    let is_denial = explanation
-        .steps
-        .iter()
-        .any(|step| matches!(step.rule, "absent" | "unsynced"));
+    // A denial rests on every source of its cluster.
+    let denies = |source: &SourceId| {
+        let mut denials = explanation
+            .steps
+            .iter()
+            .filter(|step| matches!(step.rule, "absent" | "unsynced"));
+        denials.any(|step| step.member.as_ref() == source.cluster.member())
+    };
     let used: BTreeSet<_> = explanation
         .steps
         .iter()
@@ -149,7 +160,7 @@ fn describe(node: &Node, explanation: &Explanation, status: &Value) -> Value {
         .chain(node.reports.iter().map(|each| &each.source))
         .collect();
     let all = all.into_iter().filter(|source| {
-        **source != DomainEntry::source() && (is_denial || used.contains(&source.to_string()))
+        **source != DomainEntry::source() && (denies(source) || used.contains(&source.to_string()))
     });
     let now = Timestamp::from(SystemTime::now());
     let age = |source| {

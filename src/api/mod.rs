@@ -9,6 +9,7 @@ mod objects;
 mod page;
 mod parameters;
 mod rate;
+mod removal;
 mod server;
 mod status;
 mod tls;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::middleware;
 use axum::response::{IntoResponse, Response};
@@ -35,10 +36,10 @@ pub use status::share_status;
 pub use tls::DomainsTls;
 
 use crate::metrics::ControlMetrics;
-use crate::model::{Command, DomainEntry, Label, Name, Pod, SourceId};
+use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
 use crate::replica::{Applied, Backup, Replica};
 use crate::serve::Backend;
-use crate::source::Report;
+use crate::source::{Report, Roster};
 use crate::store::Store;
 
 /// What the routes report on.
@@ -51,11 +52,12 @@ pub struct Node {
     pub rates: Rates,
     pub settings: ArcSwap<Settings>,
     /// One for each source that this node is configured with.
-    pub reports: Vec<Report>,
+    pub reports: Vec<Arc<Report>>,
+    pub roster: Arc<Roster>,
     pub token_file: Option<std::path::PathBuf>,
     pub domains_are_open: bool,
     pub registry: Registry,
-    pub metrics: ControlMetrics,
+    pub metrics: Arc<ControlMetrics>,
     /// Set on the way to shutdown, while DNS still answers.
     pub draining: AtomicBool,
 }
@@ -105,7 +107,11 @@ impl Node {
         if !applied.complete {
             return Some("not caught up with the group".into());
         }
-        let waiting = self.reports.iter().map(|report| &report.source);
+        let waiting = self
+            .reports
+            .iter()
+            .map(|report| &report.source)
+            .filter(|source| **source != MemberCluster::source());
         let waiting = waiting
             .filter(|source| **source != Pod::source() || self.settings.load().verifies_pods);
         let waiting = waiting.filter(|source| applied.served.synced_at(source).is_none());
@@ -115,6 +121,7 @@ impl Node {
 
     /// Every series, with the gauges brought up to date.
     pub fn gather(&self) -> Vec<prometheus::proto::MetricFamily> {
+        let _alone = self.metrics.scraping.lock();
         status::Status::of(self).export(&self.metrics);
         self.settings
             .load()
@@ -126,7 +133,10 @@ impl Node {
     }
 
     pub fn report(&self, source: &SourceId) -> Option<&Report> {
-        self.reports.iter().find(|report| report.source == *source)
+        self.reports
+            .iter()
+            .map(Arc::as_ref)
+            .find(|report| report.source == *source)
     }
 }
 
@@ -144,7 +154,8 @@ fn router(node: &Arc<Node>, routes: Routes) -> Router {
             .merge(objects::router())
             .merge(page::router())
             .route("/v1/snapshot", get(snapshot))
-            .route("/v1/sources/{name}", delete(drop_source))
+            .route("/v1/sources/{name}", delete(removal::drop_source))
+            .route("/v1/clusters/{id}", delete(removal::drop_cluster))
             .route("/v1/members/{name}", delete(members::remove))
             .route("/v1/members/{name}/promote", post(members::promote))
             .route("/v1/members/{name}/lead", post(members::transfer))
@@ -214,34 +225,6 @@ async fn metrics(State(node): Shared) -> Response {
         Ok(text) => ([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response(),
         Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, cause),
     }
-}
-
-/// Leaving out a flag must not wipe a cluster's names, so a source's records go only this way.
-async fn drop_source(State(node): Shared, Path(name): Path<String>) -> Response {
-    let applied = node.replica.applied();
-    let mut held = applied.records.sources();
-    let Some(source) = held.find(|source| source.to_string() == name) else {
-        return error(StatusCode::NOT_FOUND, "no such source; see /v1/status");
-    };
-    if *source == DomainEntry::source() {
-        return error(
-            StatusCode::CONFLICT,
-            "these exist nowhere else; delete them one by one",
-        );
-    }
-    if node.report(source).is_some() {
-        let advice = "this source is in use; restart without its flag first";
-        return error(StatusCode::CONFLICT, advice);
-    }
-    let command = Command::Drop(source.clone());
-    let commit = async { node.replica.leadership().await?.commit(command).await };
-    if let Err(cause) = commit.await {
-        return error(StatusCode::SERVICE_UNAVAILABLE, cause);
-    }
-    node.metrics.forget(source);
-    let objects = applied.records.count(source);
-    tracing::info!(%source, objects, "dropped a source's records");
-    Json(serde_json::json!({ "source": name, "dropped": objects })).into_response()
 }
 
 #[cfg(test)]

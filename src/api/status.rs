@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Node;
 use crate::forward::UpstreamStatus;
 use crate::metrics::ControlMetrics;
-use crate::model::{DomainEntry, Label, Records, SourceId, Timestamp};
+use crate::model::{DomainEntry, Health, Label, MemberCluster, Records, SourceId, Timestamp};
 use crate::replica::{GroupStatus, Role};
 use crate::source::{Problem, Report};
 
@@ -36,17 +36,59 @@ pub struct Status {
 #[derive(Serialize)]
 struct ClusterStatus {
     id: Label,
-    state: ClusterState,
+    state: Health,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(flatten)]
+    member: Option<MemberStatus>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum ClusterState {
-    /// A source has never synced.
-    Processing,
-    Normal,
-    /// A source cannot be read or the log has stopped, and the last records are served.
-    Abnormal,
+struct MemberStatus {
+    origin: String,
+    last_heartbeat: Option<String>,
+    heartbeat_age_seconds: Option<f64>,
+    objects: usize,
+    sources: Vec<SourceStatus>,
+}
+
+fn seconds_since(time: Timestamp) -> f64 {
+    Timestamp::from(SystemTime::now()).since(time).as_millis() as f64 / 1000.0
+}
+
+impl ClusterStatus {
+    fn of_member(member: &MemberCluster, reports: &[Arc<Report>], records: &Records) -> Self {
+        let is_its = |source: &&SourceId| source.cluster.member() == Some(&member.id);
+        let all: BTreeSet<_> = records
+            .sources()
+            .chain(reports.iter().map(|each| &each.source))
+            .filter(is_its)
+            .collect();
+        let status = |source| {
+            SourceStatus::of(
+                source,
+                reports
+                    .iter()
+                    .map(Arc::as_ref)
+                    .find(|each| each.source == *source),
+                records,
+            )
+        };
+        let sources = Vec::from_iter(all.into_iter().map(status));
+        Self {
+            id: member.id.clone(),
+            state: member.health,
+            reason: member.reason.clone(),
+            member: Some(MemberStatus {
+                origin: member.origin.to_string(),
+                last_heartbeat: member.heartbeat.map(|at| at.to_string()),
+                heartbeat_age_seconds: member.heartbeat.map(seconds_since),
+                objects: sources.iter().map(|each| each.objects).sum(),
+                sources,
+            }),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -77,18 +119,17 @@ enum SourceState {
 impl SourceStatus {
     fn of(source: &SourceId, report: Option<&Report>, records: &Records) -> Self {
         let (error, synced_at) = (report.and_then(Report::error), records.synced_at(source));
-        let now = Timestamp::from(SystemTime::now());
         Self {
             name: source.to_string(),
             state: match report {
-                None => SourceState::Unconfigured,
-                Some(_) if error.is_some() => SourceState::Failing,
+                None if source.cluster.member().is_none() => SourceState::Unconfigured,
+                _ if error.is_some() => SourceState::Failing,
                 Some(report) if report.is_absent() => SourceState::Absent,
-                Some(_) if synced_at.is_none() => SourceState::Syncing,
-                Some(_) => SourceState::Synced,
+                _ if synced_at.is_none() => SourceState::Syncing,
+                _ => SourceState::Synced,
             },
             objects: records.count(source),
-            age_seconds: synced_at.map(|at| now.since(at).as_millis() as f64 / 1000.0),
+            age_seconds: synced_at.map(seconds_since),
             error,
             rejected: report.map_or(Vec::new(), |report| report.problems(MAX_PROBLEMS)),
         }
@@ -100,29 +141,47 @@ impl Status {
         let applied = node.replica.applied();
         let records = &applied.served;
         let configured = node.reports.iter().map(|report| &report.source);
-        let never_synced = configured.clone().any(|s| records.synced_at(s).is_none());
+        let own = node
+            .reports
+            .iter()
+            .filter(|report| report.source != MemberCluster::source());
+        let never_synced = own
+            .clone()
+            .any(|report| records.synced_at(&report.source).is_none());
         let (settings, custom) = (node.settings.load(), DomainEntry::source());
-        let stored = records.sources().filter(|source| **source != custom);
+        let stored = records
+            .sources()
+            .filter(|source| **source != custom && source.cluster.member().is_none());
         let all: BTreeSet<_> = configured.chain(stored).collect();
         let status = |source| SourceStatus::of(source, node.report(source), records);
         let sources: Vec<_> = all.into_iter().map(status).collect();
         let group = node.replica.status();
-        let failing = sources.iter().any(|s| s.state == SourceState::Failing);
-        let state = if never_synced {
-            ClusterState::Processing
-        } else if failing || group.error.is_some() {
-            ClusterState::Abnormal
-        } else {
-            ClusterState::Normal
+        let reason = own
+            .clone()
+            .find_map(|report| report.error())
+            .or(group.error.clone());
+        let state = match reason {
+            _ if never_synced => Health::Processing,
+            Some(_) => Health::Abnormal,
+            None => Health::Normal,
         };
-        let id = settings.cluster_id.clone();
+        let local = ClusterStatus {
+            id: settings.cluster_id.clone(),
+            state,
+            reason,
+            member: None,
+        };
+        let followed = node.roster.reports();
+        let members = records
+            .members()
+            .map(|member| ClusterStatus::of_member(member, &followed, records));
         Self {
             group,
             version: env!("CARGO_PKG_VERSION"),
             ready: node.unready(&applied).is_none(),
             applied: applied.index,
             digest: applied.records.digest().to_string(),
-            clusters: vec![ClusterStatus { id, state }],
+            clusters: std::iter::once(local).chain(members).collect(),
             sources,
             custom_messages: records.count(&custom),
             reload_error: settings.reload_error.clone(),
@@ -159,7 +218,32 @@ impl Status {
                 gauge.set(lag as i64);
             }
         }
-        for source in &self.sources {
+        metrics.cluster_state.reset();
+        metrics.heartbeat_age.reset();
+        for cluster in &self.clusters {
+            let id = cluster.id.as_str();
+            for state in Health::ALL {
+                metrics
+                    .cluster_state
+                    .with_label_values(&[id, state.as_str()])
+                    .set((state == cluster.state).into());
+            }
+            if let Some(age) = cluster
+                .member
+                .as_ref()
+                .and_then(|member| member.heartbeat_age_seconds)
+            {
+                metrics.heartbeat_age.with_label_values(&[id]).set(age);
+            }
+        }
+        let of_members = self
+            .clusters
+            .iter()
+            .flat_map(|cluster| &cluster.member)
+            .flat_map(|member| &member.sources);
+        let sources = self.sources.iter().chain(of_members);
+        metrics.keep_sources(sources.clone().map(|source| source.name.as_str()));
+        for source in sources {
             let label = &[&source.name];
             let objects = metrics.source_objects.with_label_values(label);
             objects.set(source.objects as i64);

@@ -19,9 +19,10 @@ use crate::api::{self, Node, Settings};
 use crate::config::{Config, NodeFlags};
 use crate::duty::{self, Sources};
 use crate::metrics::{ControlMetrics, server_label};
+use crate::model::{MemberCluster, SourceId};
 use crate::replica::{self, Replica};
 use crate::serve::{DnsServer, EMBEDDED_SERVER, Sockets};
-use crate::source::{Report, Source};
+use crate::source::{Members, Report, Roster, Source};
 use crate::store::{Service, Store, Subscriber};
 use answering::{Answering, Lasting};
 
@@ -75,7 +76,8 @@ impl App {
         let (mut sources, subscriber) = embedding.map_or((Vec::new(), None), |each| {
             (each.sources, Some(each.subscriber))
         });
-        let expected = open::sources(flags, &config, &mut sources).await?;
+        let (expected, home) = open::sources(flags, &config, &mut sources).await?;
+        let members = open::members(flags, &config, &home)?;
         let (sources, workers) = (Sources::from(sources), flags.workers());
         let addresses = if subscriber.is_some() {
             Vec::new()
@@ -102,7 +104,7 @@ impl App {
         let answering =
             Answering::new(&config, &lasting, &Answering::default()).map_err(Error::setting)?;
 
-        let metrics = ControlMetrics::register(&registry)?;
+        let metrics = Arc::new(ControlMetrics::register(&registry)?);
         let objects = metrics.objects.clone();
         writer.subscribe(move |event| {
             let count = |service: Option<&Arc<Service>>| {
@@ -142,10 +144,25 @@ impl App {
         };
         let dns = (!addresses.is_empty()).then(start).transpose()?;
 
-        let report = |source: &dyn Source| {
-            let series = metrics.source(&source.id(), source.has_bcs_objects());
-            Report::new(source.id(), series)
+        let report = |id: SourceId, has_bcs_objects| {
+            Arc::new(Report::new(
+                id.clone(),
+                metrics.source(&id, has_bcs_objects),
+            ))
         };
+        let roster = Arc::<Roster>::default();
+        let members = members.map(|options| Members {
+            options,
+            report: report(MemberCluster::source(), false),
+            roster: Arc::clone(&roster),
+            metrics: Arc::clone(&metrics),
+        });
+        let reports = sources
+            .iter()
+            .map(|source| report(source.id(), source.has_bcs_objects()));
+        let reports = reports
+            .chain(members.iter().map(|members| Arc::clone(&members.report)))
+            .collect();
         let node = Arc::new(Node {
             replica,
             settings: ArcSwap::from_pointee(answering.settings(&config).map_err(Error::setting)?),
@@ -153,7 +170,8 @@ impl App {
             watchers: Arc::new(Semaphore::new(open::max_watchers())),
             heavy: Default::default(),
             rates: Default::default(),
-            reports: sources.iter().map(|source| report(&**source)).collect(),
+            reports,
+            roster,
             token_file: flags.api_token_file.clone(),
             domains_are_open: flags.open_custom_api,
             registry,
@@ -165,7 +183,11 @@ impl App {
             http: main
                 .map(|(listener, _)| listener.local_addr())
                 .transpose()?,
-            sources: AbortOnDropHandle::new(tokio::spawn(duty::run(Arc::clone(&node), sources))),
+            sources: AbortOnDropHandle::new(tokio::spawn(duty::run(
+                Arc::clone(&node),
+                sources,
+                members,
+            ))),
             listeners: JoinSet::new(),
             upstream_checks: None,
             node,

@@ -21,7 +21,11 @@ pub fn log_displaced(event: &Event) {
 /// Says what a restart serves before any source has been heard from.
 pub fn log_stored(node: &Node, expects_source: bool) {
     let (applied, now) = (node.replica.applied(), std::time::SystemTime::now());
-    for source in applied.records.sources() {
+    for source in applied
+        .records
+        .sources()
+        .filter(|source| source.cluster.member().is_none())
+    {
         let objects = applied.records.count(source);
         let age = applied.records.synced_at(source);
         let age_seconds = age.map(|at| crate::model::Timestamp::from(now).since(at).as_secs());

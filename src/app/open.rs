@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::net::TcpListener;
 
@@ -11,18 +12,21 @@ use crate::api::Routes;
 use crate::config::{Config, NodeFlags, Watch};
 use crate::listen::{self, BindError};
 use crate::replica::{Peering, Tls};
-use crate::source::{self, Api, Folder, Informer, Source, WithHistory};
+use crate::source::{self, Api, Folder, Informer, MemberOptions, Source, WithHistory};
 use crate::store::Expected;
 
 const MAX_TCP_CONNECTIONS: usize = 8192;
 const MAX_WATCHERS: usize = 4096;
+
+/// The API server of the cluster that this group runs in, and its own namespace there.
+pub type Home = (Arc<Api>, String);
 
 /// Adds to `sources`, and says which of them names must wait for.
 pub async fn sources(
     flags: &NodeFlags,
     config: &Config,
     sources: &mut Vec<Box<dyn Source>>,
-) -> Result<Expected, Error> {
+) -> Result<(Expected, Option<Home>), Error> {
     let (mut expected, intake) = (Expected::default(), Arc::new(config.intake.clone()));
     if let Some(path) = &flags.zones {
         let folder = Folder::open(path, Arc::clone(&intake)).map_err(Error::of_source)?;
@@ -55,6 +59,17 @@ pub async fn sources(
     }
     // No service's name waits for pods. They come from where Services do, if those are watched.
     expected.services = sources.iter().map(|source| source.id()).collect();
+    let home = match &last {
+        Some((_, api)) => {
+            let given = flags.own_namespace.as_ref().map(ToString::to_string);
+            let client = api.client().await;
+            Some((
+                Arc::clone(api),
+                given.unwrap_or_else(|| client.default_namespace().trim().into()),
+            ))
+        }
+        None => None,
+    };
     match last {
         _ if !config.watches_pods() => {}
         Some((watch, api)) => {
@@ -65,7 +80,51 @@ pub async fn sources(
             tracing::warn!("pods come only from an API server; add --kubeconfig or --in-cluster")
         }
     }
-    Ok(expected)
+    Ok((expected, home))
+}
+
+fn needed<'a>(home: &'a Option<Home>, flag: &str) -> Result<&'a Home, Error> {
+    home.as_ref().ok_or_else(|| {
+        Error::setting(format!(
+            "{flag} needs an API server; add --kubeconfig or --in-cluster"
+        ))
+    })
+}
+
+/// Nothing if no flag asks for member clusters.
+pub fn members(
+    flags: &NodeFlags,
+    config: &Config,
+    home: &Option<Home>,
+) -> Result<Option<MemberOptions>, Error> {
+    let (flags, watch) = (&flags.clusters, &config.member_watch);
+    let ids = flags
+        .member_cluster
+        .iter()
+        .map(|(id, _)| id)
+        .chain([&config.names.cluster_id]);
+    if let Some(id) = ids.duplicates().next() {
+        return Err(Error::setting(format!(
+            "--member-cluster: {id} is given twice, or is the local cluster's id"
+        )));
+    }
+    let home = flags
+        .watch_clusters
+        .then(|| needed(home, "--watch-clusters"))
+        .transpose()?;
+    Ok(flags.has_members().then(|| MemberOptions {
+        local_id: config.names.cluster_id.clone(),
+        home: home.cloned(),
+        files: flags.member_cluster.clone(),
+        kinds: source::KINDS
+            .into_iter()
+            .filter(|kind| watch.kinds.contains(&kind.platform))
+            .collect(),
+        intake: Arc::new(config.intake.clone()),
+        resync: watch.resync,
+        scout_delay: flags.scout_delay(),
+        scout_timeout: flags.scout_timeout(),
+    }))
 }
 
 /// Clients get half the descriptors and upstreams three eighths, so that neither can starve the

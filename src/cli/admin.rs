@@ -95,6 +95,18 @@ impl Target {
         let sources = table(&status["sources"], &columns);
         let upstreams = table(&status["upstreams"], &["address", "domain", "state"]);
         let mut tables = vec![summary.collect(), members(&status), sources];
+        let clusters = table(
+            &status["clusters"],
+            &[
+                "id",
+                "state",
+                "origin",
+                "objects",
+                "lastHeartbeat",
+                "reason",
+            ],
+        );
+        tables.extend((clusters.len() > 2).then_some(clusters));
         tables.extend((upstreams.len() > 1).then_some(upstreams));
         self.print(&status, &tables)
     }

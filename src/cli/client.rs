@@ -136,7 +136,12 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 pub fn table(list: &Value, columns: &[&str]) -> Vec<Vec<String>> {
-    let heading = |column: &&str| column.replace("Seconds", "(s)").to_uppercase();
+    let heading = |column: &&str| {
+        column
+            .replace("Seconds", "(s)")
+            .replace("last", "last-")
+            .to_uppercase()
+    };
     let row = |item: &Value| columns.iter().map(|key| cell(&item[key])).collect();
     let rows = items(list).map(row);
     let heading = std::iter::once(columns.iter().map(heading).collect());

@@ -148,7 +148,11 @@ fn start_logging(level: tracing::Level, format: LogFormat) {
         tracing::Level::TRACE => LevelFilter::DEBUG,
         _ => LevelFilter::OFF,
     };
-    let filter = Targets::new().with_default(libraries);
+    // kube's client quotes replies that it cannot use, and those may be Secrets.
+    let filter = Targets::new()
+        .with_default(libraries)
+        .with_target("kube_client", LevelFilter::OFF)
+        .with_target("kube_runtime", LevelFilter::OFF);
     let registry = tracing_subscriber::registry().with(filter.with_target("bcsdns", level));
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr);
     let layer = layer.with_target(false).log_internal_errors(false);

@@ -28,12 +28,15 @@ use crate::source::{ApiAccess, History, Intake};
 const PRIVATE_NETWORKS: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 \
     100.64.0.0/10 169.254.0.0/16 198.18.0.0/15 240.0.0.0/4 ::1/128 fc00::/7 fe80::/10";
 
+const RESYNC: Duration = Duration::from_secs(60);
+
 /// All that a Corefile can say. The default is that of a server without one.
 pub struct Config {
     pub blocks: Vec<ServerBlock>,
     pub names: resolve::Options,
     /// The platforms whose names some block answers.
     pub watches: BTreeMap<Platform, Watch>,
+    pub member_watch: MemberWatch,
     pub intake: Intake,
     /// Pods are watched even if no answer needs them.
     pub indexes_pods: bool,
@@ -78,10 +81,18 @@ pub struct Watch {
     pub resync: Duration,
 }
 
+/// What is watched in member clusters.
+pub struct MemberWatch {
+    pub kinds: Vec<Platform>,
+    pub resync: Duration,
+}
+
 impl Watch {
     fn of(access: Option<ApiAccess>) -> Self {
-        let resync = Duration::from_secs(60);
-        Self { access, resync }
+        Self {
+            access,
+            resync: RESYNC,
+        }
     }
 }
 
@@ -148,8 +159,13 @@ impl Default for Config {
                 pods: PodNames::Insecure,
                 ignore_empty_services: false,
                 own_addresses: Vec::new(),
+                awaits_members: false,
             },
             watches: Platform::ALL.map(|each| (each, Watch::of(None))).into(),
+            member_watch: MemberWatch {
+                kinds: Platform::ALL.into(),
+                resync: RESYNC,
+            },
             intake: Intake::default(),
             indexes_pods: false,
             pod_history: History::default(),
@@ -206,6 +222,10 @@ impl Config {
             (
                 sources(self) != sources(next),
                 "which API server is watched, for what, or its resyncperiod",
+            ),
+            (
+                self.names.awaits_members && self.names.cluster_id != next.names.cluster_id,
+                "the cluster's id, while there are member clusters",
             ),
             (
                 self.intake != next.intake,

@@ -148,7 +148,7 @@ impl Service {
         self.to_objects().map(drop).map_err(InvalidService)
     }
 
-    /// Nothing for slices whose Service does not exist.
+    /// Nothing for slices whose Service does not exist, and for a member cluster's service.
     pub(super) fn of(stored: &store::Service) -> Option<Self> {
         let key = stored.key();
         let mut service = Self::new(key.namespace().as_str(), key.name().as_str());
@@ -172,7 +172,7 @@ impl Service {
                     ports: each.ports.iter().chain(&set.ports).map(Port::of).collect(),
                 }));
         }
-        stored.is_defined().then_some(service)
+        (stored.is_defined() && key.cluster().member().is_none()).then_some(service)
     }
 
     /// Its spec and its endpoints.
@@ -183,6 +183,7 @@ impl Service {
             name: parse("name", &self.name)?,
             standing: Standing::Own,
             labels: Default::default(),
+            exported: false,
         };
         let ports = |ports: &[Port]| ports.iter().map(Port::to_model).collect::<Result<_, _>>();
         let endpoint = |each: &Endpoint| {

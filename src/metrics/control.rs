@@ -1,5 +1,7 @@
 //! Series about sources, the log and the store.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use prometheus::{
@@ -10,6 +12,10 @@ use super::Registrar;
 use crate::model::{Operation, SourceId};
 
 pub struct ControlMetrics {
+    /// The sources that have series. Each [`SourceMetrics`] holds a clone of its value.
+    sources: Mutex<BTreeMap<String, Arc<()>>>,
+    /// Held through a scrape, which empties some gauges and fills them again.
+    pub scraping: Mutex<()>,
     notifications: IntCounterVec,
     writes: IntCounterVec,
     write_latency: HistogramVec,
@@ -36,6 +42,8 @@ pub struct ControlMetrics {
     pub has_leader: IntGauge,
     pub lag: IntGaugeVec,
     pub elections_won: IntCounter,
+    pub cluster_state: IntGaugeVec,
+    pub heartbeat_age: GaugeVec,
 }
 
 impl ControlMetrics {
@@ -46,6 +54,18 @@ impl ControlMetrics {
         let build = new.gauge("bcsdns_build_info", "Always 1.", &["version"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         let metrics = Self {
+            sources: Mutex::default(),
+            scraping: Mutex::default(),
+            cluster_state: new.gauge(
+                "bcsdns_cluster_state",
+                "1 for a cluster's state.",
+                &["cluster", "state"],
+            )?,
+            heartbeat_age: new.seconds_gauge(
+                "bcsdns_cluster_heartbeat_age_seconds",
+                "Time since a member cluster's last recorded heartbeat.",
+                &["cluster"],
+            )?,
             notifications: new.counter(
                 "coredns_bcsscheduler_zookeeper_notify_total",
                 "Changes that an informer learned of from the API server.",
@@ -153,17 +173,39 @@ impl ControlMetrics {
         Ok(metrics)
     }
 
-    /// Removes the gauges of a source that no longer exists, if it has any.
-    pub fn forget(&self, id: &SourceId) {
-        let label = &[id.to_string()];
-        let _ = self.source_objects.remove_label_values(label);
-        let _ = self.source_age.remove_label_values(label);
+    fn sources(&self) -> MutexGuard<'_, BTreeMap<String, Arc<()>>> {
+        self.sources.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Removes the series of the sources that are not among `held`, and that nothing writes to.
+    pub fn keep_sources<'a>(&self, held: impl Iterator<Item = &'a str>) {
+        let (held, mut sources) = (BTreeSet::from_iter(held), self.sources());
+        for name in &held {
+            sources.entry((*name).into()).or_default();
+        }
+        for (name, _) in sources.extract_if(.., |name, users| {
+            Arc::strong_count(users) == 1 && !held.contains(name.as_str())
+        }) {
+            let label = &[name];
+            for counters in [
+                &self.changes,
+                &self.rejections,
+                &self.failures,
+                &self.repairs,
+            ] {
+                let _ = counters.remove_label_values(label);
+            }
+            let _ = self.problems.remove_label_values(label);
+            let _ = self.source_objects.remove_label_values(label);
+            let _ = self.source_age.remove_label_values(label);
+        }
     }
 
     pub fn source(&self, id: &SourceId, has_bcs_objects: bool) -> SourceMetrics {
-        let label = &[id.to_string()];
+        let (label, mut sources) = (&[id.to_string()], self.sources());
         SourceMetrics {
             has_bcs_objects,
+            _in_use: Arc::clone(sources.entry(id.to_string()).or_default()),
             changes: self.changes.with_label_values(label),
             programming: self.programming.clone(),
             notifications: self.notifications.clone(),
@@ -181,6 +223,7 @@ impl ControlMetrics {
 pub struct SourceMetrics {
     /// Only such a source counts in bcs-dns's series.
     has_bcs_objects: bool,
+    _in_use: Arc<()>,
     changes: IntCounter,
     programming: Histogram,
     notifications: IntCounterVec,

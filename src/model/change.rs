@@ -52,6 +52,15 @@ impl Batch {
     /// A batch stops growing at this many encoded bytes. One object is never split.
     const TARGET_BYTES: usize = 256 * 1024;
 
+    pub fn emptying(source: SourceId) -> Self {
+        Self {
+            source,
+            changes: vec![Change::DeleteAll(ObjectId::new(""))],
+            synced_at: None,
+            version: None,
+        }
+    }
+
     /// Spreads `changes` over batches of bounded size, in order. The last carries `synced_at`.
     pub fn pack(
         source: &SourceId,

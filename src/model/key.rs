@@ -19,6 +19,15 @@ pub enum Cluster {
     Member(Label),
 }
 
+impl Cluster {
+    pub fn member(&self) -> Option<&Label> {
+        match self {
+            Self::Local => None,
+            Self::Member(id) => Some(id),
+        }
+    }
+}
+
 /// Whose kinds of object describe a service. A name may have a service of each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Platform {

@@ -7,6 +7,7 @@ mod change;
 mod domain;
 mod key;
 mod labels;
+mod member;
 mod name;
 mod object;
 mod ordered;
@@ -19,6 +20,7 @@ pub use change::{Batch, Change, Command, Operation, SourceVersion, Timestamp};
 pub use domain::{DomainEntry, Host};
 pub use key::{Cluster, ObjectId, ObjectKey, Platform, ServiceKey, ServiceKeyRef, SourceId};
 pub use labels::Labels;
+pub use member::{Health, MemberCluster, MemberOrigin};
 pub use name::{Label, MAX_NAME_LEN, Name, NameError, NameRef};
 pub use object::{
     Claim, Endpoint, EndpointSet, LeftOut, Object, Omission, PodMark, Port, ServiceSpec, Standing,

@@ -32,7 +32,7 @@ pub struct Label(SmolStr);
 
 impl Label {
     /// Sorts before every real label, to start a range scan.
-    pub(super) const LOWEST: Self = Self(SmolStr::new_static(""));
+    pub const LOWEST: Self = Self(SmolStr::new_static(""));
     pub const DEFAULT: Self = Self(SmolStr::new_static("default"));
     pub const LOCAL: Self = Self(SmolStr::new_static("local"));
     pub const TCP: Self = Self(SmolStr::new_static("tcp"));

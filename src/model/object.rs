@@ -7,7 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{DomainEntry, Interval, Label, Labels, Name, ObjectId, Platform, Pod, Timestamp};
+use super::{
+    DomainEntry, Interval, Label, Labels, MemberCluster, Name, ObjectId, Platform, Pod, Timestamp,
+};
 
 /// The unit of change: an object is put or deleted whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,7 @@ pub enum Object {
     Namespace(Label),
     Pod(Pod),
     Domain(Box<DomainEntry>),
+    Member(Box<MemberCluster>),
 }
 
 impl Object {
@@ -28,6 +31,13 @@ impl Object {
     pub fn pod(&self) -> Option<&Pod> {
         match self {
             Self::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    pub fn member(&self) -> Option<&MemberCluster> {
+        match self {
+            Self::Member(member) => Some(member),
             _ => None,
         }
     }
@@ -91,7 +101,11 @@ impl Object {
         match self {
             Self::Service(spec) => Some(&spec.claim),
             Self::Endpoints(set) => Some(&set.claim),
-            Self::Zone(_) | Self::Namespace(_) | Self::Pod(_) | Self::Domain(_) => None,
+            Self::Zone(_)
+            | Self::Namespace(_)
+            | Self::Pod(_)
+            | Self::Domain(_)
+            | Self::Member(_) => None,
         }
     }
 }
@@ -105,6 +119,9 @@ pub struct Claim {
     pub standing: Standing,
     /// Empty for a slice, whose Service has them.
     pub labels: Labels,
+    /// The service is in the cluster set. Unset, it is encoded as in format 1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exported: bool,
 }
 
 /// How good a claim is, best first. A BCS object may name any service, so this keeps an object in

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::ordered::{Ordered, entries_from, last_before};
 use super::{
-    Batch, Change, Command, Object, ObjectId, ObjectKey, SourceId, SourceVersion, Timestamp,
+    Batch, Change, Command, Label, MemberCluster, Object, ObjectId, ObjectKey, SourceId,
+    SourceVersion, Timestamp,
 };
 
 #[derive(Clone, Default)]
@@ -74,7 +75,11 @@ impl Digest {
     fn update(&mut self, delta: &Delta) {
         let hash = |object: &Option<Arc<Object>>| {
             object.as_ref().map_or(0, |object| {
-                let bytes = super::encode(&(&delta.key.source, &delta.key.id, object));
+                let (source, id) = (&delta.key.source, &delta.key.id);
+                let bytes = match object.member() {
+                    Some(member) => super::encode(&(source, id, member.bearing())),
+                    None => super::encode(&(source, id, object)),
+                };
                 xxhash_rust::xxh3::xxh3_128(&bytes)
             })
         };
@@ -97,12 +102,7 @@ impl Records {
         match command {
             Command::Write(batch) => self.write(batch),
             Command::Drop(source) => {
-                let deltas = self.write(Batch {
-                    source: source.clone(),
-                    changes: vec![Change::DeleteAll(ObjectId::new(""))],
-                    synced_at: None,
-                    version: None,
-                });
+                let deltas = self.write(Batch::emptying(source.clone()));
                 self.sources.remove(&source);
                 deltas
             }
@@ -207,6 +207,37 @@ impl Records {
 
     pub fn sources(&self) -> impl Iterator<Item = &SourceId> {
         self.sources.keys().map(Arc::as_ref)
+    }
+
+    /// The member clusters, in the order of their ids.
+    pub fn members(&self) -> impl Iterator<Item = &MemberCluster> {
+        self.objects(&MemberCluster::source())
+            .filter_map(|(_, object)| object.member())
+    }
+
+    pub fn member(&self, id: &Label) -> Option<&MemberCluster> {
+        self.get(&MemberCluster::source(), &MemberCluster::object_id(id))?
+            .member()
+    }
+
+    /// What removes a member cluster. Its state goes first, and with it all its names at once.
+    pub fn removal_of(&self, id: &Label) -> Vec<Command> {
+        let state = self.member(id).map(|_| {
+            let changes = vec![Change::Delete(MemberCluster::object_id(id))];
+            Command::Write(Batch {
+                source: MemberCluster::source(),
+                changes,
+                synced_at: None,
+                version: None,
+            })
+        });
+        let sources = self
+            .sources()
+            .filter(|source| source.cluster.member() == Some(id));
+        state
+            .into_iter()
+            .chain(sources.cloned().map(Command::Drop))
+            .collect()
     }
 
     /// Covers the objects and nothing else.

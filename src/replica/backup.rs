@@ -8,7 +8,7 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::format::{self, VERSION};
+use super::format::{self, READABLE, VERSION};
 use super::{Options, Replica};
 use crate::model::{Batch, Command, Records, encode};
 use crate::store::Store;
@@ -41,7 +41,9 @@ impl Backup {
         let version = version.and_then(|text| text.parse().ok());
         match (version, parts.next().and_then(<[u8]>::split_first_chunk)) {
             (Some(version), _) if version > VERSION => Err(BackupError::Newer(version)),
-            (Some(VERSION), Some((sum, body))) if u128::from_be_bytes(*sum) == xxh3_128(body) => {
+            (Some(version), Some((sum, body)))
+                if READABLE.contains(&version) && u128::from_be_bytes(*sum) == xxh3_128(body) =>
+            {
                 let batches = format::decode(body);
                 batches.map(Self).map_err(|_| BackupError::Damaged)
             }
@@ -87,7 +89,7 @@ mod tests {
             changed[at] ^= 1;
             assert!(Backup::decode(&changed).is_err() && Backup::decode(&whole[..at]).is_err());
         }
-        let newer = Backup::decode(b"bcsdns snapshot 2\n").err();
-        assert_eq!(newer, Some(BackupError::Newer(2)));
+        let newer = Backup::decode(b"bcsdns snapshot 3\n").err();
+        assert_eq!(newer, Some(BackupError::Newer(3)));
     }
 }

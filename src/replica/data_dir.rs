@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::format::{self, Position, VERSION};
+use super::format::{self, Position, READABLE, VERSION};
 use crate::model::encode;
 
 const RELEASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
@@ -55,9 +55,10 @@ impl OpenError {
     }
 }
 
-/// A directory of the current format, locked for as long as this lives.
+/// A directory of a readable format, locked for as long as this lives.
 pub struct DataDir {
     path: PathBuf,
+    version: u32,
     _lock: File,
 }
 
@@ -91,7 +92,8 @@ impl DataDir {
             TryLockError::WouldBlock => OpenError::Locked(path.to_owned()),
             TryLockError::Error(cause) => io(cause),
         })?;
-        let directory = Self {
+        let mut directory = Self {
+            version: VERSION,
             path: path.to_owned(),
             _lock: lock,
         };
@@ -101,13 +103,15 @@ impl DataDir {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(io(error)),
             Err(_) if directory.database().exists() => None,
             Err(_) => {
-                let write = |new: &Path| fs::write(new, format!("{VERSION}\n"));
-                directory.create(&path.join(FORMAT), write).map_err(io)?;
+                directory.write_version().map_err(io)?;
                 Some(VERSION)
             }
         };
         match version {
-            Some(VERSION) => Ok(directory),
+            Some(found) if READABLE.contains(&found) => {
+                directory.version = found;
+                Ok(directory)
+            }
             Some(found) if found > VERSION => Err(OpenError::Newer {
                 path: path.to_owned(),
                 found,
@@ -117,6 +121,26 @@ impl DataDir {
                 format_args!("the file {FORMAT:?} is missing or holds no version"),
             )),
         }
+    }
+
+    fn write_version(&self) -> io::Result<()> {
+        self.create(&self.path.join(FORMAT), |new| {
+            fs::write(new, format!("{VERSION}\n"))
+        })
+    }
+
+    /// Makes an older release refuse the directory. Call it once that is known to be sound, and
+    /// before anything is stored.
+    pub fn upgrade(&self) -> io::Result<()> {
+        if self.version < VERSION {
+            self.write_version()?;
+            tracing::info!(
+                from = self.version,
+                to = VERSION,
+                "upgraded the data directory's format"
+            );
+        }
+        Ok(())
     }
 
     pub fn database(&self) -> PathBuf {

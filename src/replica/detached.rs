@@ -9,11 +9,11 @@ use super::{Applied, Core, LEADER_TIMEOUT, Replica};
 use crate::model::{Batch, SourceId, SourceVersion};
 
 /// How long a node waits for a leader before it follows a source alone.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// After a start it waits less: it may have been detached before, and then what it has stored is
 /// older than what it served.
 const PATIENCE_AT_START: Duration = Duration::from_secs(1);
-const TICK: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_millis(100);
 /// With a leader back, how long a change is held so that the log can draw level. Otherwise, under
 /// constant changes, the log would always be a moment behind.
 const HOLD: Duration = Duration::from_secs(1);

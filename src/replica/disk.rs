@@ -115,6 +115,7 @@ impl Disk {
             .map_err(|cause| OpenError::damaged(path, cause))?
             .ok_or_else(|| OpenError::damaged(path, "the database is empty"))?;
 
+        directory.upgrade().map_err(io)?;
         let disk = Self {
             database: builder().open(&file).map_err(|e| redb(e.into()))?,
             node,

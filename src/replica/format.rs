@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::types::{self, Member, NodeId};
 use crate::model::Command;
 
-pub const VERSION: u32 = 1;
+/// 2 added member clusters and exported services. Every value of 1 is a value of 2.
+pub const VERSION: u32 = 2;
+pub const READABLE: std::ops::RangeInclusive<u32> = 1..=VERSION;
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     rmp_serde::from_slice(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))

@@ -166,6 +166,19 @@ impl Serving {
         })
     }
 
+    /// The sources that are followed alone.
+    pub fn own_sources(&self) -> Vec<SourceId> {
+        lock(&self.state).own.keys().cloned().collect()
+    }
+
+    /// Goes back to the log's records of `sources`, whatever they are.
+    pub fn rejoin(&self, sources: &[SourceId]) {
+        self.change(|state| {
+            state.own.retain(|source, _| !sources.contains(source));
+            state.show_replicated();
+        });
+    }
+
     /// Goes back to the log's records of `source`, unless that would be a step backwards. Returns
     /// whether the log's are now served.
     pub fn try_rejoin(&self, source: &SourceId) -> bool {

@@ -220,8 +220,8 @@ async fn a_newer_or_damaged_directory_is_refused_and_left_untouched() {
     let cases: [(&str, Damage, &str); 6] = [
         (
             "format",
-            |bytes| *bytes = b"2\n".into(),
-            "has format version 2",
+            |bytes| *bytes = b"3\n".into(),
+            "has format version 3",
         ),
         ("format", |bytes| bytes.clear(), "is damaged"),
         ("raft.redb", |bytes| flip_needles(bytes), "is damaged"),

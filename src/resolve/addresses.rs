@@ -10,7 +10,7 @@ use hickory_server::proto::rr::RecordType;
 use super::node::Node;
 use super::route::Route;
 use super::{Answer, Lookup, Origin, Question, custom, rewrite, zone};
-use crate::model::{Host, Name};
+use crate::model::{Cluster, Host, Name};
 use crate::store::Service;
 
 /// How many domain names one answer follows. Those past it count as failed.
@@ -28,8 +28,9 @@ pub(super) struct Found {
 struct Walk {
     addresses: Vec<IpAddr>,
     ttl: u32,
-    queue: VecDeque<Name>,
-    seen: BTreeSet<Name>,
+    /// Each with the cluster whose object has it.
+    queue: VecDeque<(Cluster, Name)>,
+    seen: BTreeSet<(Cluster, Name)>,
     /// Some entry led to a name that exists, though perhaps one without addresses.
     resolved: bool,
 }
@@ -39,7 +40,9 @@ impl Walk {
         for service in services {
             if let Some(spec) = service.virtual_spec() {
                 self.addresses.extend(&spec.addresses);
-                spec.aliases.iter().for_each(|alias| self.add_alias(alias));
+                spec.aliases
+                    .iter()
+                    .for_each(|alias| self.add_alias_of(service.key().cluster(), alias));
             } else {
                 let endpoints = service.endpoints();
                 self.addresses.extend(endpoints.map(|each| each.address));
@@ -57,8 +60,13 @@ impl Walk {
     }
 
     fn add_alias(&mut self, alias: &Name) {
-        if self.seen.len() < MAX_ALIASES && self.seen.insert(alias.clone()) {
-            self.queue.push_back(alias.clone());
+        self.add_alias_of(&Cluster::Local, alias);
+    }
+
+    fn add_alias_of(&mut self, cluster: &Cluster, alias: &Name) {
+        let entry = (cluster.clone(), alias.clone());
+        if self.seen.len() < MAX_ALIASES && self.seen.insert(entry.clone()) {
+            self.queue.push_back(entry);
         }
     }
 
@@ -107,7 +115,8 @@ impl Lookup<'_, '_> {
     fn finish(&self, mut walk: Walk, wanted: RecordType) -> Option<Found> {
         let families = [RecordType::A, RecordType::AAAA].into_iter();
         let families = families.filter(|qtype| wanted == *qtype || wanted == RecordType::ANY);
-        while let Some(alias) = walk.queue.pop_front() {
+        while let Some((cluster, alias)) = walk.queue.pop_front() {
+            let alias = self.as_meant_in(&cluster, &alias);
             let Some(site) = self.resolver.site(alias.as_ref()) else {
                 continue;
             };
@@ -123,7 +132,7 @@ impl Lookup<'_, '_> {
                 continue;
             }
             // Short names are switched off for clients, not for the objects that refer to them.
-            match self.route(site, name, true) {
+            match self.route(site, name, cluster == Cluster::Local) {
                 Route::Cluster(name) => {
                     walk.ttl = walk.ttl.min(name.zone.ttl);
                     match self.node(&name) {

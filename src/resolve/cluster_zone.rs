@@ -6,7 +6,7 @@ use hickory_server::proto::rr::RecordType;
 
 use super::Responder;
 use super::answer::Denial;
-use crate::model::{Endpoint, Name, NameError, Platform, ServiceKey, ZoneRecord};
+use crate::model::{Endpoint, Name, NameError, NameRef, Platform, ServiceKey, ZoneRecord};
 
 pub(super) struct ClusterZone {
     /// Whose service is served here, where both have one of a name.
@@ -50,24 +50,24 @@ impl ClusterZone {
         }
     }
 
-    /// The version of the naming scheme: bcs-dns's, or that of the Kubernetes specification.
-    pub fn schema_version(&self) -> &'static str {
-        match self.platform {
-            Platform::Bcs => "1.0.0",
-            Platform::Kubernetes => "1.1.0",
-        }
-    }
-
-    /// The name of a service or of one of its endpoints; nothing if it would be too long.
     pub fn full_name(&self, key: &ServiceKey, endpoint: Option<&Endpoint>) -> Option<Name> {
-        let host = endpoint.map(|endpoint| match &endpoint.hostname {
-            Some(hostname) => hostname.to_string(),
-            None => dash(endpoint.address),
-        });
-        let service = [key.name().as_bytes(), key.namespace().as_bytes(), b"svc"];
-        let host = host.as_ref().map(String::as_bytes).into_iter();
-        Name::from_labels(host.chain(service).chain(self.name.as_ref().labels())).ok()
+        full_name(self.name.as_ref(), key, endpoint)
     }
+}
+
+/// The name of a service or of one of its endpoints; nothing if it would be too long.
+pub(super) fn full_name(
+    zone: NameRef<'_>,
+    key: &ServiceKey,
+    endpoint: Option<&Endpoint>,
+) -> Option<Name> {
+    let host = endpoint.map(|endpoint| match &endpoint.hostname {
+        Some(hostname) => hostname.to_string(),
+        None => dash(endpoint.address),
+    });
+    let service = [key.name().as_bytes(), key.namespace().as_bytes(), b"svc"];
+    let host = host.as_ref().map(String::as_bytes).into_iter();
+    Name::from_labels(host.chain(service).chain(zone.labels())).ok()
 }
 
 /// A host name cannot start or end with a hyphen, so `fd00::` becomes `fd00--0`.

@@ -7,6 +7,7 @@ mod answer;
 mod autopath;
 mod block;
 mod cluster_zone;
+mod clusters;
 mod custom;
 mod explain;
 mod hosts;
@@ -63,6 +64,8 @@ pub struct Options {
     pub ignore_empty_services: bool,
     /// The addresses of the zones' name server.
     pub own_addresses: Vec<IpAddr>,
+    /// There may be member clusters, so their names cannot be denied until that is known.
+    pub awaits_members: bool,
 }
 
 /// When `192-0-2-1.namespace.pod` is answered with that address.
@@ -108,6 +111,7 @@ pub struct Resolver {
     bcs: ClusterZone,
     kubernetes: ClusterZone,
     custom: ClusterZone,
+    set: ClusterZone,
     sites: Vec<Site>,
     has_autopath: bool,
 }
@@ -131,6 +135,11 @@ impl Resolver {
             bcs: ClusterZone::new(Platform::Bcs, bcs, options.ttl)?,
             kubernetes: ClusterZone::new(Platform::Kubernetes, kubernetes, options.kubernetes_ttl)?,
             custom: ClusterZone::new(Platform::Bcs, options.custom_zone.clone(), options.ttl)?,
+            set: ClusterZone::new(
+                Platform::Kubernetes,
+                clusters::CLUSTER_SET.parse()?,
+                options.kubernetes_ttl,
+            )?,
             sites: sites.collect::<Result<_, _>>()?,
             has_autopath,
             options,
@@ -161,9 +170,9 @@ impl Resolver {
         [&self.bcs.name, &self.kubernetes.name, &self.custom.name]
     }
 
-    /// The full name of a service, in its own kind's zone.
+    /// The full name of a service, in its own kind's zone or its member cluster's.
     pub fn name_of(&self, key: &ServiceKey) -> Option<Name> {
-        self.zone_of(key.platform()).full_name(key, None)
+        self.own_name(key, None)
     }
 
     fn zone_of(&self, platform: Platform) -> &ClusterZone {
@@ -178,7 +187,7 @@ impl Resolver {
         let may_move = |site: &Site| !site.block.rewrites.is_empty();
         self.options.wildcards
             && name.labels().any(|label| label == b"*")
-            && (name.is_in(&self.bcs.name)
+            && (name.is_in(&self.options.bcs_zone)
                 || name.is_in(&self.custom.name)
                 || self.site(name).is_some_and(may_move))
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::cluster_zone::undash;
-use super::route::ClusterName;
+use super::route::{ClusterName, Scope};
 use super::{Lookup, PodNames};
-use crate::model::{Cluster, Endpoint, Label, Name, Platform, Port, ServiceKeyRef};
+use crate::model::{Endpoint, Label, Name, Platform, Port, ServiceKeyRef};
 use crate::store::Service;
 
 /// A wildcard over more services than this is refused: their addresses fit in no message.
@@ -125,7 +125,7 @@ impl Lookup<'_, '_> {
         let options = &self.resolver.options;
         let is_bcs = name.zone.platform == Platform::Bcs;
         let wildcards = options.wildcards && is_bcs && !name.is_short;
-        let pods = options.pods != PodNames::Disabled && !is_bcs;
+        let pods = options.pods != PodNames::Disabled && name.has_pod_names();
         let (below, service, namespace) = match name.labels[..] {
             [] => return Node::Apex,
             [b"dns-version"] => return Node::Version,
@@ -133,7 +133,7 @@ impl Lookup<'_, '_> {
             [b"ns", b"dns"] => return Node::Addresses(options.own_addresses.clone()),
             [b"*", b"svc"] => return present(wildcards),
             [namespace, b"svc"] => return present(self.has_namespace(name, namespace)),
-            [b"pod"] => return present(!is_bcs),
+            [b"pod"] => return present(name.has_pod_names()),
             [namespace, b"pod"] => return present(pods && self.has_namespace(name, namespace)),
             [_, _, b"pod"]
                 if pods && options.pods == PodNames::Verified && !self.store.pods_synced() =>
@@ -177,7 +177,7 @@ impl Lookup<'_, '_> {
                 _ => Node::Absent,
             },
             _ => match first.external_name() {
-                Some(target) => Node::Alias(target.clone()),
+                Some(target) => Node::Alias(self.as_meant_in(first.key().cluster(), target)),
                 None => Node::Services(services),
             },
         }
@@ -185,7 +185,9 @@ impl Lookup<'_, '_> {
 
     /// Manifests need not declare a namespace, so its services prove it too.
     pub(super) fn has_namespace(&self, name: &ClusterName<'_>, namespace: &[u8]) -> bool {
-        let cluster = &Cluster::Local;
+        let Scope::One(cluster) = name.scope else {
+            return self.store.exports(namespace, None).next().is_some();
+        };
         let has_services = |platform| {
             let mut services = self
                 .store
@@ -208,7 +210,13 @@ impl Lookup<'_, '_> {
             let all: Services = all.take(MAX_WILDCARD_SERVICES + 1).cloned().collect();
             (all.len() <= MAX_WILDCARD_SERVICES).then_some(all)
         }
-        let (cluster, store) = (&Cluster::Local, self.store);
+        let served = |mut services: Services| {
+            services.retain(|service| service.has_targets() && !self.is_ignored(service));
+            Some(services)
+        };
+        let (Scope::One(cluster), store) = (asked.scope, self.store) else {
+            return served(self.union(namespace, name));
+        };
         let defined = |platform| {
             let key = ServiceKeyRef {
                 cluster,
@@ -218,16 +226,14 @@ impl Lookup<'_, '_> {
             };
             store.service(key).filter(|service| service.is_defined())
         };
-        let mut services = match (name, namespace) {
+        served(match (name, namespace) {
             (b"*", b"*") if wildcards => bounded(store.bcs_services(cluster))?,
             (b"*", _) if wildcards => {
                 bounded(store.services_in_namespace(cluster, Platform::Bcs, namespace))?
             }
             (_, b"*") if wildcards => bounded(store.bcs_services_named(cluster, name))?,
             _ => Services::from_iter(asked.platforms().find_map(defined)),
-        };
-        services.retain(|service| service.has_targets() && !self.is_ignored(service));
-        Some(services)
+        })
     }
 
     pub(super) fn is_ignored(&self, service: &Service) -> bool {

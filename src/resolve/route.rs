@@ -30,27 +30,69 @@ pub(super) enum Route<'a> {
     Outside(Responder),
 }
 
-/// A name of this cluster, long or short.
+/// Whose services a name can stand for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope<'a> {
+    One(&'a Cluster),
+    /// Those that any cluster exports.
+    Set,
+}
+
+/// A name of a cluster, long or short.
 pub(super) struct ClusterName<'a> {
+    /// A member's names have the local BCS zone's rules and name server.
     pub zone: &'a ClusterZone,
+    pub scope: Scope<'a>,
     /// The labels that its full form has in front of the zone.
     pub labels: SmallVec<[&'a [u8]; MAX_LABELS + 1]>,
     /// The owner of the SOA record in a denial. Resolvers ignore one that is not above the name.
     pub apex: NameRef<'a>,
     pub is_short: bool,
     /// It is ours only if a source that has not synced turns out to have the service.
-    is_doubtful: bool,
+    pub is_doubtful: bool,
 }
 
 impl<'a> ClusterName<'a> {
-    fn new(zone: &'a ClusterZone, name: NameRef<'a>, depth: usize) -> Self {
+    pub fn new(zone: &'a ClusterZone, name: NameRef<'a>, depth: usize) -> Self {
         let skipped = depth.saturating_sub(MAX_LABELS);
         Self {
             zone,
             labels: name.labels().take(depth).skip(skipped).collect(),
             apex: zone.name.as_ref(),
+            scope: Scope::One(&Cluster::Local),
             is_short: false,
             is_doubtful: false,
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.scope == Scope::One(&Cluster::Local)
+    }
+
+    pub fn has_pod_names(&self) -> bool {
+        self.is_local() && self.zone.platform == Platform::Kubernetes
+    }
+
+    pub fn responder(&self) -> Responder {
+        match self.scope {
+            Scope::One(Cluster::Member(_)) => Responder::OtherCluster,
+            _ => self.zone.responder(),
+        }
+    }
+
+    /// The version of the naming scheme: the Kubernetes specification's, or bcs-dns's and the set's.
+    pub fn schema_version(&self) -> &'static str {
+        match self.has_pod_names() {
+            true => "1.1.0",
+            false => "1.0.0",
+        }
+    }
+
+    /// The top of the zone that its full form is in.
+    pub fn origin(&self) -> NameRef<'a> {
+        match self.is_short {
+            true => self.zone.name.as_ref(),
+            false => self.apex,
         }
     }
 
@@ -83,6 +125,10 @@ impl<'a> Lookup<'a, '_> {
             .filter(|zone| name.wire().ends_with(zone.name.as_ref().wire()));
         let own = own.filter_map(|zone| Some((name.depth_in(zone.name.as_ref())?, zone)));
         let own = own.min_by_key(|(depth, _)| *depth);
+        let other = own
+            .is_none()
+            .then(|| self.other_cluster(site, name))
+            .flatten();
         let synced = store.services_synced();
         let unsynced_address = !synced
             && reverse::address_of(name).is_some()
@@ -96,11 +142,16 @@ impl<'a> Lookup<'a, '_> {
         let yields = |zone| std::ptr::eq(zone, &resolver.custom) && block.custom_passes;
         let levels = own
             .filter(|(_, zone)| !yields(*zone))
-            .map_or(usize::MAX, |(depth, _)| depth);
+            .map(|(depth, _)| depth)
+            .or(other.as_ref().map(|(depth, _)| *depth))
+            .unwrap_or(usize::MAX);
         if let Some(zone) = store.zone(name, levels) {
             return from_file(zone);
         }
         if let Some(route) = own.and_then(|(depth, zone)| self.own_route(site, zone, name, depth)) {
+            return route;
+        }
+        if let Some((_, route)) = other {
             return route;
         }
         if let Some(zone) = site.reverse.iter().find(|zone| name.is_in(&zone.name))
@@ -125,6 +176,9 @@ impl<'a> Lookup<'a, '_> {
             Some(_) => Route::Doubtful(Responder::Bcs),
             None if unsynced_address => Route::Doubtful(Responder::Kubernetes),
             None => match name.depth_in(resolver.options.bcs_zone.as_ref()) {
+                Some(1..) if resolver.options.awaits_members && !store.members_listed() => {
+                    Route::Doubtful(Responder::OtherCluster)
+                }
                 Some(1..) if block.bcs => Route::Outside(Responder::OtherCluster),
                 _ => Route::Outside(Responder::Nobody),
             },

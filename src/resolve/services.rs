@@ -9,11 +9,11 @@ use hickory_server::proto::rr::rdata::{CNAME, NS, SRV, TXT};
 use hickory_server::proto::rr::{RData, Record, RecordType};
 
 use super::answer::{Denial, address_data, proto_name, zone_record};
-use super::cluster_zone::ClusterZone;
+use super::cluster_zone::full_name;
 use super::node::{Node, PortPattern};
-use super::route::ClusterName;
+use super::route::{ClusterName, Scope};
 use super::{Answer, Lookup, Question};
-use crate::model::{Name, NameRef};
+use crate::model::{Endpoint, Name, NameRef, ServiceKey};
 use crate::store::Service;
 
 /// More records than the largest message holds, so that a cut answer is still marked as cut.
@@ -27,12 +27,12 @@ impl Lookup<'_, '_> {
     ) -> Answer<'q> {
         use RecordType::{A, AAAA, ANY};
         let (zone, options) = (name.zone, &self.resolver.options);
-        let (responder, ttl) = (zone.responder(), zone.ttl);
+        let (responder, ttl) = (name.responder(), zone.ttl);
         let denial = Denial::new(name.apex, &zone.soa);
         let record = |data| Record::from_rdata(proto_name(question.name), ttl, data);
         let (mut additional, mut alias) = (Vec::new(), None);
         let mut srv = |services: &[Arc<Service>], ports| {
-            let (data, glue) = self.srv_data(zone, services, &ports);
+            let (data, glue) = self.srv_data(name, services, &ports);
             additional = glue;
             data.into_iter().map(record).collect()
         };
@@ -47,7 +47,7 @@ impl Lookup<'_, '_> {
                 vec![record(RData::NS(NS(proto_name(server))))]
             }
             (Node::Version, RecordType::TXT | ANY) => {
-                let text = TXT::try_from(zone.schema_version().to_owned());
+                let text = TXT::try_from(name.schema_version().to_owned());
                 text.map(RData::TXT).into_iter().map(record).collect()
             }
             (Node::Alias(target), qtype) => {
@@ -82,20 +82,34 @@ impl Lookup<'_, '_> {
         }
     }
 
+    /// The set's SRV records point into each cluster's own zone: two clusters may have one hostname,
+    /// and give a port different numbers.
+    fn srv_target(
+        &self,
+        asked: &ClusterName<'_>,
+        key: &ServiceKey,
+        endpoint: Option<&Endpoint>,
+    ) -> Option<Name> {
+        match asked.scope {
+            Scope::One(_) => full_name(asked.origin(), key, endpoint),
+            Scope::Set => self.resolver.own_name(key, endpoint),
+        }
+    }
+
     /// One SRV record for each target and port, and the targets' addresses.
     fn srv_data(
         &self,
-        zone: &ClusterZone,
+        asked: &ClusterName<'_>,
         services: &[Arc<Service>],
         ports: &PortPattern<'_>,
     ) -> (Vec<RData>, Vec<Record>) {
-        let mut ttl = zone.ttl;
+        let mut ttl = asked.zone.ttl;
         let mut pairs = BTreeSet::new();
         let mut targets = BTreeMap::<Name, BTreeSet<IpAddr>>::new();
         let selected = services.iter();
         let selected = selected.flat_map(|each| ports.select(each).map(move |port| (each, port)));
         for (service, (port, endpoint)) in selected.take(MAX_RECORDS) {
-            let Some(target) = zone.full_name(service.key(), endpoint) else {
+            let Some(target) = self.srv_target(asked, service.key(), endpoint) else {
                 continue;
             };
             let addresses = targets.entry(target.clone()).or_default();

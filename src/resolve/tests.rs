@@ -1,3 +1,4 @@
+mod clusters;
 mod kubernetes;
 mod outside;
 
@@ -98,10 +99,12 @@ fn describe(rig: &Rig, outside: &dyn Outside, question: &str) -> String {
         text.extend(section.iter().map(show));
     }
     let is_ours = answer.denial.is_some() || !answer.records.is_empty();
-    let is_relayed = matches!(
-        answer.responder,
-        Responder::Upstream | Responder::OtherCluster
-    );
+    let is_relayed = match answer.responder {
+        Responder::OtherCluster => !name
+            .labels()
+            .any(|id| snapshot.reader().member(id).is_some()),
+        other => other == Responder::Upstream,
+    };
     assert_eq!(answer.authoritative, is_ours && !is_relayed, "{question}");
     text.replace("c.bcs.com", "Z").replace("cluster.local", "K")
 }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::field::Field;
-use super::parts::{optional, ports, usable};
+use super::parts::{exported, optional, ports, usable};
 use super::{Conversion, Kind};
 use crate::model::{
     Claim, Endpoint, EndpointSet, Label, Labels, LeftOut, Name, Object, Omission, Platform,
@@ -70,13 +70,13 @@ pub fn bare(value: &Value) -> Option<(&'static Kind, Conversion)> {
 
 fn convert(outer: &Field<'_>, inner: &Field<'_>, read: Reader) -> Conversion {
     let mut flaws = Vec::new();
-    match claim(outer, inner).and_then(|claim| read(inner, claim, &mut flaws)) {
+    match claim(outer, inner, &mut flaws).and_then(|claim| read(inner, claim, &mut flaws)) {
         Ok(object) => Conversion::usable(object, &flaws),
         Err(cause) => Conversion::rejected(cause),
     }
 }
 
-fn claim(outer: &Field<'_>, inner: &Field<'_>) -> Result<Claim, String> {
+fn claim(outer: &Field<'_>, inner: &Field<'_>, flaws: &mut Vec<String>) -> Result<Claim, String> {
     let (outer, inner) = (outer.get("metadata")?, inner.get("metadata")?);
     // The label, and whether the outer metadata has the same one.
     let choose = |key, default: &str| -> Result<(Label, bool), String> {
@@ -102,6 +102,9 @@ fn claim(outer: &Field<'_>, inner: &Field<'_>) -> Result<Claim, String> {
         namespace,
         name,
         standing,
+        exported: exported(&inner, flaws)
+            .or_else(|| exported(&outer, flaws))
+            .unwrap_or(false),
         labels: labels(&inner)
             .or_else(|| labels(&outer))
             .unwrap_or_default(),

@@ -8,7 +8,7 @@ use k8s_openapi::api::{core, discovery};
 use serde_json::Value;
 
 use super::field::Field;
-use super::parts::{optional, ports, usable};
+use super::parts::{exported, optional, ports, usable};
 use super::{Conversion, Kind, PodIndex, quoted};
 use crate::model::{
     Claim, Endpoint, EndpointSet, Label, Labels, LeftOut, Object, Omission, Platform, PodMark,
@@ -98,6 +98,7 @@ fn claim(namespace: Label, name: Label, labels: Labels) -> Claim {
         namespace,
         name,
         standing: Standing::Own,
+        exported: false,
         labels,
     }
 }
@@ -123,7 +124,10 @@ fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<String>) -> Readin
         false => (cluster_ips(&spec, flaws)?, None),
     };
     Ok(Some(Object::Service(ServiceSpec {
-        claim: claim(namespace, required(&metadata.get("name")?)?, labels),
+        claim: Claim {
+            exported: exported(&metadata, flaws).unwrap_or(false),
+            ..claim(namespace, required(&metadata.get("name")?)?, labels)
+        },
         // Without cluster IPs, the ports that count are the slices'.
         ports: match addresses.is_empty() {
             true => [].into(),

@@ -36,6 +36,12 @@ pub fn optional<T: Default>(result: Result<T, String>, flaws: &mut Vec<String>) 
     })
 }
 
+/// Whether an object's annotations put its service in the cluster set, if they say.
+pub fn exported(metadata: &Field<'_>, flaws: &mut Vec<String>) -> Option<bool> {
+    let annotations = metadata.get("annotations").ok()?;
+    optional(annotations.get("bcsdns/export").ok()?.boolean(), flaws)
+}
+
 /// Each port's number is the first positive one among `number_fields`.
 pub fn ports(
     list: &Field<'_>,

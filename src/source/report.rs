@@ -1,16 +1,21 @@
 //! What is wrong with a source and its objects. Each thing is logged once, when it first appears.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 
 use crate::metrics::SourceMetrics;
 use crate::model::{ObjectId, SourceId};
 
+/// This much of a secret is taken for the whole.
+const HIDDEN_FROM: usize = 12;
+
 pub struct Report {
     pub source: SourceId,
     pub(super) metrics: SourceMetrics,
+    /// Credentials, which an API server or a proxy may repeat in an error.
+    secrets: Arc<[String]>,
     state: Mutex<State>,
 }
 
@@ -33,8 +38,26 @@ impl Report {
         Self {
             source,
             metrics,
+            secrets: [].into(),
             state: Mutex::default(),
         }
+    }
+
+    pub(super) fn hiding(self, secrets: Arc<[String]>) -> Self {
+        Self { secrets, ..self }
+    }
+
+    /// An error's text, without credentials.
+    pub(super) fn words_for(&self, error: &dyn std::error::Error) -> String {
+        let hide = |text: String, secret: &String| {
+            // The text may have been cut short inside a long one.
+            let start = secret.get(..HIDDEN_FROM).unwrap_or(secret);
+            match text.find(start) {
+                Some(at) => format!("{}[credentials]", &text[..at]),
+                None => text,
+            }
+        };
+        self.secrets.iter().fold(error.to_string(), hide)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -68,7 +91,7 @@ impl Report {
 
     pub fn failed(&self, error: &dyn std::error::Error) {
         self.metrics.failures.inc();
-        let error = error.to_string();
+        let error = self.words_for(error);
         if self.state().error.replace(error.clone()).as_ref() != Some(&error) {
             tracing::error!(source = %self.source, error, "cannot follow the source; retrying");
         }

@@ -27,6 +27,7 @@ pub use pods::{PodFilter, PodRef, Term};
 pub use reader::{Reader, Snapshot};
 pub use service::Service;
 pub use stamps::Basis;
+pub use view::Member;
 pub use writer::Writer;
 pub use zone::ZoneIndex;
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::stamps::{Basis, Slot, Topic};
 use super::view::{Path, View};
-use super::{PodRef, Service, Store, ZoneIndex};
+use super::{Member, PodRef, Service, Store, ZoneIndex};
 use crate::model::{
     Cluster, DomainEntry, Label, NameRef, Object, ObjectId, Platform, ServiceKey, ServiceKeyRef,
     Timestamp, entries_from,
@@ -110,6 +110,45 @@ impl<'a> Reader<'a> {
         self.may_exist(Topic::Namespace(cluster, name)) && Label::from_bytes(name).is_some_and(held)
     }
 
+    pub fn members_listed(&self) -> bool {
+        self.view.members_listed
+    }
+
+    pub fn member(&self, id: &[u8]) -> Option<&'a Member> {
+        self.note(Topic::Member(id));
+        self.view.members.get(id).map(Arc::as_ref)
+    }
+
+    /// The exported services of every cluster, in the order of their names and then their keys.
+    pub fn exports(
+        &self,
+        namespace: &[u8],
+        name: Option<&[u8]>,
+    ) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
+        let view = self.view;
+        let labels = || {
+            Some((
+                Label::from_bytes(namespace)?,
+                name.map_or(Some(None), |name| Label::from_bytes(name).map(Some))?,
+            ))
+        };
+        let labels = self
+            .may_exist(Topic::Exports(namespace, name))
+            .then(labels)
+            .flatten();
+        labels.into_iter().flat_map(move |(namespace, name)| {
+            let start = (
+                namespace.clone(),
+                name.clone().unwrap_or(Label::LOWEST),
+                first_key(&Cluster::Local),
+            );
+            entries_from(&view.exports, &start).map_while(move |((held, called, _), service)| {
+                (*held == namespace && name.as_ref().is_none_or(|name| name == called))
+                    .then_some(service)
+            })
+        })
+    }
+
     pub fn pods_synced(&self) -> bool {
         self.view.pods_synced
     }
@@ -195,7 +234,7 @@ impl<'a> Reader<'a> {
             })
     }
 
-    /// Every one. No reply may be built on this, as it is not noted.
+    /// No reply may be built on this, as it is not noted.
     pub fn all_services(&self) -> impl Iterator<Item = &'a Arc<Service>> + use<'a> {
         self.view
             .by_namespace

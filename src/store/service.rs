@@ -131,14 +131,18 @@ impl Service {
         allocated.chain(own.map(|endpoint| (endpoint.address, endpoint.pod)))
     }
 
-    /// Those of its spec, or without one, of its BcsEndpoint.
-    pub fn labels(&self) -> Option<&Labels> {
+    /// That of its spec, or without one, of its BcsEndpoint.
+    fn claim(&self) -> Option<&Claim> {
         let claim = self.spec().map(|spec| &spec.claim);
-        Some(
-            &claim
-                .or(self.endpoint_sets().next().map(|set| &set.claim))?
-                .labels,
-        )
+        claim.or(self.endpoint_sets().next().map(|set| &set.claim))
+    }
+
+    pub fn labels(&self) -> Option<&Labels> {
+        Some(&self.claim()?.labels)
+    }
+
+    pub fn is_exported(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.exported)
     }
 
     pub fn left_out(&self) -> impl Iterator<Item = &LeftOut> {

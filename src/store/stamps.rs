@@ -33,6 +33,10 @@ pub(super) enum Topic<'a> {
     Services(&'a Cluster, Platform, &'a [u8]),
     /// The Namespace object.
     Namespace(&'a Cluster, &'a [u8]),
+    /// A member cluster, by its id.
+    Member(&'a [u8]),
+    /// The services of a namespace and name that any cluster exports; without a name, of any name.
+    Exports(&'a [u8], Option<&'a [u8]>),
     Address(IpAddr),
     Zone(NameRef<'a>),
     /// The custom domains at and below a name.

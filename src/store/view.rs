@@ -11,8 +11,8 @@ use super::pods::Pods;
 use super::stamps::Generation;
 use super::{Moment, PodRef, PodState, Service, ZoneIndex};
 use crate::model::{
-    Cluster, Label, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark, ServiceKey,
-    entries_from,
+    Cluster, Label, MemberCluster, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark,
+    ServiceKey, entries_from,
 };
 
 #[derive(Clone, Default)]
@@ -23,12 +23,18 @@ pub(super) struct View {
     pub services_synced: bool,
     pub zones_synced: bool,
     pub pods_synced: bool,
+    /// A leader has found out which member clusters there are.
+    pub members_listed: bool,
     pub moment: Moment,
+    /// By the bytes of their ids.
+    pub members: Arc<HashMap<Box<[u8]>, Arc<Member>>>,
+    /// The cluster set: exported services by namespace and name.
+    pub exports: Ordered<(Label, Label, ServiceKey), Arc<Service>>,
     /// For `*` as the service, and to know whether a namespace has names below it.
     pub by_namespace: Ordered<ServiceKey, Arc<Service>>,
     /// For `*` as the namespace, so it has only BCS services.
     pub by_name: Ordered<(Label, ServiceKey), Arc<Service>>,
-    /// For PTR records, and for the services of a pod.
+    /// For PTR records, and for the services of a pod, so it has only the local cluster's.
     pub by_address: Ordered<(IpAddr, ServiceKey), Option<PodMark>>,
     /// How many Namespace objects there are of each name.
     pub namespaces: Ordered<(Cluster, Label), usize>,
@@ -38,6 +44,12 @@ pub(super) struct View {
     pub by_origin: Arc<HashMap<Name, Arc<ZoneIndex>>>,
     pub service_changes: Journal<Arc<Service>>,
     pub pod_changes: Journal<PodState>,
+}
+
+/// A member cluster, with what its services' keys call it.
+pub struct Member {
+    pub cluster: Cluster,
+    pub state: MemberCluster,
 }
 
 impl View {

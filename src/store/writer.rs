@@ -6,11 +6,14 @@ use std::sync::Arc;
 
 use super::feed::Subscriber;
 use super::stamps::Topic;
-use super::view::{Path, View, count};
+use super::view::{Member, Path, View, count};
 use super::{
     Event, Expected, Journal, Moment, PodRef, PodState, Service, Store, Transition, ZoneIndex,
 };
-use crate::model::{Delta, Name, Object, ObjectId, ObjectKey, Pod, Records, ServiceKey, SourceId};
+use crate::model::{
+    Cluster, Delta, MemberCluster, Name, Object, ObjectId, ObjectKey, Pod, Records, ServiceKey,
+    SourceId,
+};
 
 pub struct Writer {
     store: Arc<Store>,
@@ -54,6 +57,7 @@ impl Writer {
                     .for_each(|each| self.apply_single(&delta.key, each, step));
             }
         }
+        self.apply_members(deltas);
         self.apply_pods(deltas);
         self.apply_zones(deltas);
         self.write_journals(moment, deltas, &events, &moved);
@@ -135,6 +139,10 @@ impl Writer {
             self.view.by_name.remove_cow(&named);
         }
 
+        self.index_export(event);
+        if *key.cluster() != Cluster::Local {
+            return BTreeSet::new();
+        }
         let addresses = |service: Option<&Arc<Service>>| -> BTreeMap<_, _> {
             service
                 .into_iter()
@@ -155,6 +163,45 @@ impl Writer {
             };
         }
         moved
+    }
+
+    fn index_export(&mut self, event: &Event) {
+        let exported = event.after().filter(|service| service.is_exported());
+        if exported.is_none() && !event.before().is_some_and(|service| service.is_exported()) {
+            return;
+        }
+        let key = event.service().key();
+        let (namespace, name) = (key.namespace(), key.name());
+        self.stamp(Topic::Exports(namespace.as_bytes(), None));
+        self.stamp(Topic::Exports(namespace.as_bytes(), Some(name.as_bytes())));
+        let place = (namespace.clone(), name.clone(), key.clone());
+        match exported {
+            Some(service) => self.view.exports.insert_cow(place, Arc::clone(service)),
+            None => self.view.exports.remove_cow(&place),
+        };
+    }
+
+    fn apply_members(&mut self, deltas: &[Delta]) {
+        for delta in deltas {
+            let [old, new] = [&delta.old, &delta.new].map(|object| object.as_ref()?.member());
+            let Some(id) = new.or(old).map(|member| &member.id) else {
+                continue;
+            };
+            if old.map(MemberCluster::bearing) != new.map(MemberCluster::bearing) {
+                self.stamp(Topic::Member(id.as_bytes()));
+            }
+            let members = Arc::make_mut(&mut self.view.members);
+            match new.cloned() {
+                Some(state) => members.insert(
+                    id.as_bytes().into(),
+                    Arc::new(Member {
+                        cluster: Cluster::Member(id.clone()),
+                        state,
+                    }),
+                ),
+                None => members.remove(id.as_bytes()),
+            };
+        }
     }
 
     fn apply_pods(&mut self, deltas: &[Delta]) {
@@ -212,7 +259,7 @@ impl Writer {
         view.pod_changes.add(moment, transitions);
     }
 
-    /// Indexes the objects that are no part of a service, and no zone or pod.
+    /// Indexes the objects that are no part of a service, and no zone, pod or member.
     fn apply_single(&mut self, key: &ObjectKey, object: &Arc<Object>, step: isize) {
         let cluster = &key.source.cluster;
         match &**object {
@@ -234,7 +281,11 @@ impl Writer {
                     false => self.view.by_path.remove_cow(&place),
                 };
             }
-            Object::Service(_) | Object::Endpoints(_) | Object::Zone(_) | Object::Pod(_) => {}
+            Object::Service(_)
+            | Object::Endpoints(_)
+            | Object::Zone(_)
+            | Object::Pod(_)
+            | Object::Member(_) => {}
         }
     }
 
@@ -274,28 +325,18 @@ impl Writer {
         let synced = |all: &[SourceId]| {
             records.is_some_and(|records| all.iter().all(|id| records.synced_at(id).is_some()))
         };
-        let now = [
-            records.is_some(),
-            synced(&self.expected.services),
-            synced(&self.expected.zones),
-            synced(&[Pod::source()]),
-        ];
-        let view = &self.view;
-        if now
-            != [
-                view.caught_up,
-                view.services_synced,
-                view.zones_synced,
-                view.pods_synced,
-            ]
-        {
+        let (view, mut changed) = (&mut self.view, false);
+        for (flag, now) in [
+            (&mut view.caught_up, records.is_some()),
+            (&mut view.services_synced, synced(&self.expected.services)),
+            (&mut view.zones_synced, synced(&self.expected.zones)),
+            (&mut view.pods_synced, synced(&[Pod::source()])),
+            (&mut view.members_listed, synced(&[MemberCluster::source()])),
+        ] {
+            changed |= std::mem::replace(flag, now) != now;
+        }
+        if changed {
             self.stamp(Topic::Layout);
-            [
-                self.view.caught_up,
-                self.view.services_synced,
-                self.view.zones_synced,
-                self.view.pods_synced,
-            ] = now;
         }
     }
 }

@@ -61,7 +61,7 @@ fn values_of_one_filter_are_ored_filters_are_anded_and_pages_cover_all() {
     ));
     let api = json!({
         "namespace": "shop", "name": "api", "kind": "kubernetes", "domain": "api.shop.svc.cluster.local.",
-        "labels": {"rank": "3", "tier": "front"}, "addresses": ["10.96.0.7"], "aliases": [], "externalName": null,
+        "labels": {"rank": "3", "tier": "front"}, "addresses": ["10.96.0.7"], "aliases": [], "cluster": "local", "exported": false, "externalName": null,
         "ports": [{"name": "http", "protocol": "tcp", "number": 80}],
         "endpoints": [{"address": "10.0.0.1", "hostname": "a", "ports": []}],
         "leftOut": [{"address": "10.0.0.2", "name": "api-b", "reason": "it is not ready"}],

@@ -37,7 +37,7 @@ trait Selection: Sized + Send + Sync + 'static {
     /// Why an empty list would mislead, if it would.
     fn unavailable(node: &Node, inventory: &Inventory) -> Option<Refusal>;
     /// Whether the objects come from this source.
-    fn is_from(source: &SourceId) -> bool;
+    fn is_from(&self, source: &SourceId) -> bool;
     fn journal(inventory: &Inventory) -> &Journal<Self::Item>;
     /// The matches in the order of their keys, from the one after `last`.
     fn after<'a>(
@@ -103,12 +103,12 @@ async fn list<S: Selection>(State(node): Shared, uri: Uri) -> Result<Response, R
     };
     let selection = S::new(&node, parameters, false)?;
     S::unavailable(&node, &inventory).map_or(Ok(()), Err)?;
+    let warning = serde_json::Value::from(warning(&node, &selection));
     let (items, last) = node
         .heavy
         .run(move || page(&selection, &inventory, &last, limit, MAX_PAGE_BYTES))
         .await?;
     let next = serde_json::Value::from(last.map(|last| format!("{}/{last}", revision.0)));
-    let warning = serde_json::Value::from(warning::<S>(&node));
     let body = format!(
         "{{\"items\":[{}],\"revision\":{},\"continue\":{next},\"warning\":{warning}}}",
         items.join(","),
@@ -118,17 +118,20 @@ async fn list<S: Selection>(State(node): Shared, uri: Uri) -> Result<Response, R
 }
 
 /// Why a list may not be as the cluster is.
-fn warning<S: Selection>(node: &Node) -> Option<String> {
+fn warning(node: &Node, selection: &impl Selection) -> Option<String> {
     let (applied, now) = (node.replica.applied(), Timestamp::from(SystemTime::now()));
-    let mut sources = applied.served.sources().filter(|source| S::is_from(source));
+    let mut sources = applied
+        .served
+        .sources()
+        .filter(|source| selection.is_from(source));
     let stale = sources.find_map(|source| {
         let age = Duration::from_secs(now.since(applied.served.synced_at(source)?).as_secs());
         let since = humantime::format_duration(age);
         match node.report(source) {
-            None => Some(format!(
+            None if source.cluster.member().is_none() => Some(format!(
                 "this node does not watch {source}, last known to be current {since} ago"
             )),
-            Some(_) => {
+            _ => {
                 (age > STALE).then(|| format!("{source} were last known to be current {since} ago"))
             }
         }

@@ -116,7 +116,7 @@ impl Selection for Pods {
         })
     }
 
-    fn is_from(source: &SourceId) -> bool {
+    fn is_from(&self, source: &SourceId) -> bool {
         *source == Pod::source()
     }
 

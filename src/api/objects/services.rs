@@ -10,14 +10,17 @@ use super::{Selection, unsynced};
 use crate::api::parameters::Parameters;
 use crate::api::{Node, Refusal};
 use crate::model::{
-    Cluster, DomainEntry, Label, Labels, LeftOut, ObjectKey, Platform, Pod, Port, Selector,
-    ServiceKey, SourceId,
+    Cluster, DomainEntry, Label, Labels, LeftOut, MemberCluster, ObjectKey, Platform, Pod, Port,
+    Selector, ServiceKey, SourceId,
 };
 use crate::resolve::Resolver;
 use crate::store::{Inventory, Journal, Service};
 
 /// Nothing stands for any.
 pub struct Services {
+    /// Ids, or `*`. Without the parameter, it is the local cluster's.
+    clusters: Vec<String>,
+    local_id: Label,
     namespaces: Option<Vec<String>>,
     names: Option<Vec<String>>,
     kinds: Option<Vec<Platform>>,
@@ -31,9 +34,11 @@ pub struct Services {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ServiceView<'a> {
+    cluster: &'a Label,
     namespace: &'a Label,
     name: &'a Label,
     kind: &'static str,
+    exported: bool,
     domain: Option<String>,
     labels: BTreeMap<&'a str, &'a str>,
     addresses: &'a [IpAddr],
@@ -109,20 +114,42 @@ fn has_address(service: &Service, wanted: &[IpAddr]) -> bool {
 }
 
 fn parse_key(text: &str) -> Option<ServiceKey> {
+    let (cluster, text) = match text.split_once('.') {
+        Some((id, rest)) => (Cluster::Member(id.parse().ok()?), rest),
+        None => (Cluster::Local, text),
+    };
     let mut parts = text.split('/');
     let (platform, namespace, name) = (
         parts.next()?.parse().ok()?,
         parts.next()?.parse().ok()?,
         parts.next()?.parse().ok()?,
     );
-    Some(ServiceKey::new(Cluster::Local, platform, namespace, name))
+    Some(ServiceKey::new(cluster, platform, namespace, name))
+}
+
+impl Services {
+    fn id_of<'a>(&'a self, cluster: &'a Cluster) -> &'a Label {
+        cluster.member().unwrap_or(&self.local_id)
+    }
+
+    fn has_cluster(&self, cluster: &Cluster) -> bool {
+        let id = self.id_of(cluster).as_str();
+        self.clusters
+            .iter()
+            .any(|each| each == "*" || each.eq_ignore_ascii_case(id))
+    }
 }
 
 impl Selection for Services {
     type Item = Arc<Service>;
 
     fn new(node: &Node, mut parameters: Parameters, _: bool) -> Result<Self, String> {
+        let local_id = node.settings.load().cluster_id.clone();
         let this = Self {
+            clusters: parameters
+                .any("cluster")?
+                .unwrap_or_else(|| vec![local_id.to_string()]),
+            local_id,
             namespaces: parameters.any("namespace")?,
             names: parameters.any("name")?,
             kinds: parameters.any("kind")?,
@@ -133,7 +160,7 @@ impl Selection for Services {
             selector: parameters.one("labelSelector")?.unwrap_or_default(),
             resolver: Arc::clone(&node.settings.load().backend.resolver),
         };
-        parameters.finish("namespace, name, kind, address, search and labelSelector")?;
+        parameters.finish("cluster, namespace, name, kind, address, search and labelSelector")?;
         Ok(this)
     }
 
@@ -141,8 +168,14 @@ impl Selection for Services {
         (!inventory.services_synced()).then(|| unsynced("services"))
     }
 
-    fn is_from(source: &SourceId) -> bool {
-        *source != Pod::source() && *source != DomainEntry::source()
+    fn is_from(&self, source: &SourceId) -> bool {
+        ![
+            Pod::source(),
+            DomainEntry::source(),
+            MemberCluster::source(),
+        ]
+        .contains(source)
+            && self.has_cluster(&source.cluster)
     }
 
     fn journal(inventory: &Inventory) -> &Journal<Arc<Service>> {
@@ -161,7 +194,13 @@ impl Selection for Services {
     }
 
     fn key(service: &Arc<Service>) -> String {
-        format!("{}/{}", service.key().platform().as_str(), service.key())
+        let key = service.key();
+        let member = key.cluster().member().map(|id| format!("{id}."));
+        format!(
+            "{}{}/{key}",
+            member.unwrap_or_default(),
+            key.platform().as_str()
+        )
     }
 
     fn matches(&self, service: &Arc<Service>) -> bool {
@@ -176,7 +215,8 @@ impl Selection for Services {
             Ok(address) => has_address(service, &[address]),
             Err(_) => format!("{}.{}", key.name(), key.namespace()).contains(text),
         };
-        has(&self.namespaces, key.namespace())
+        self.has_cluster(key.cluster())
+            && has(&self.namespaces, key.namespace())
             && has(&self.names, key.name())
             && self
                 .kinds
@@ -203,9 +243,11 @@ impl Selection for Services {
             })
         });
         let view = ServiceView {
+            cluster: self.id_of(key.cluster()),
             namespace: key.namespace(),
             name: key.name(),
             kind: key.platform().as_str(),
+            exported: service.is_exported(),
             domain: self.resolver.name_of(key).map(|name| name.to_string()),
             labels: service
                 .labels()

@@ -54,7 +54,7 @@ function showStatus(own, reader) {
   document.title = `${own.node} · bcsdns`;
   show("summary", toned("", `${own.node} is ${own.role === "leader" ? "the" : own.role === "detached" ? "" : "a"} ${own.role}`),
     own.ready ? toned("good", "ready") : toned("bad", "not ready"),
-    toned("dim", `cluster ${own.clusters.map((each) => each.id).join(", ")}`),
+    toned("dim", `cluster ${own.clusters[0].id}`),
     toned("dim", `term ${own.term}, entry ${own.applied}`), toned("dim", `version ${own.version}`));
   const alerts = [own.leader ? null : "There is no leader with a quorum.", own.error, own.joinError, own.reloadError];
   show("alerts", ...alerts.filter(Boolean).map((text) => el("p", {}, text)));
@@ -72,7 +72,16 @@ function showStatus(own, reader) {
     const tone = { synced: "good", failing: "bad", absent: "dim" }[state] ?? "warn";
     return [each.name, toned(tone, error ?? state), each.objects.toLocaleString("en"), age(each.ageSeconds)];
   }), "There is no source."));
-  const rejected = reader.sources.flatMap((source) => source.rejected.map((each) => [source.name, each.object, each.cause]));
+  byId("many").hidden = own.clusters.length < 2;
+  show("clusters", table(["Cluster", "State", "From", "Objects", "Last heartbeat", "Reason"], own.clusters.map((each) => [
+    each.id,
+    toned({ normal: "good", processing: "warn" }[each.state] ?? "bad", each.state),
+    each.origin ?? "local",
+    each.objects?.toLocaleString("en"),
+    each.lastHeartbeat ? el("span", {}, age(each.heartbeatAgeSeconds), " ago") : null,
+    each.reason,
+  ]), ""));
+  const rejected = [reader, ...reader.clusters].flatMap((each) => each.sources ?? []).flatMap((source) => source.rejected.map((each) => [source.name, each.object, each.cause]));
   show("rejected", table(["Source", "Object", "Cause"], rejected, "None."));
 }
 
@@ -105,7 +114,7 @@ async function showServices() {
       toned("warn", each.leftOut.length ? ` (${each.leftOut.length} left out)` : "")),
     toned("dim", few(Object.entries(each.labels).map((pair) => pair.join("=")), 3)),
   ];
-  const content = await get("services", { search, limit: SERVICES_SHOWN }).then((page) => [
+  const content = await get("services", { search, cluster: "*", limit: SERVICES_SHOWN }).then((page) => [
     table(["Name", "Kind", "Points at", "Endpoints", "Labels"], page.items.map(row), "No service matches."),
     note(page.continue ? `These are the first ${page.items.length}.` : ""),
   ], (error) => [failure(error)]);

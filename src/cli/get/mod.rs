@@ -14,7 +14,7 @@ use crate::model::Timestamp;
 #[derive(clap::Args)]
 pub struct Get {
     kind: Kind,
-    /// Such as podIP=10.0.0.7, nodeName=a,b, at=2026-01-31T12:00:00Z or just a name. Deleted pods are
+    /// Such as podIP=10.0.0.7, nodeName=a,b, cluster=east, at=2026-01-31T12:00:00Z or just a name. Deleted pods are
     /// shown only with podIP, at or deleted
     #[arg(value_name = "INDEX=VALUE", value_parser = filter)]
     filters: Vec<(String, String)>,
@@ -93,8 +93,21 @@ impl Get {
         items(&pod["held"]).filter(is_asked).last()
     }
 
+    fn shows_clusters(&self) -> bool {
+        self.filters.iter().any(|(index, _)| index == "cluster")
+    }
+
+    fn headings(&self) -> Vec<String> {
+        self.shows_clusters()
+            .then(|| "CLUSTER".into())
+            .into_iter()
+            .chain(self.kind.headings())
+            .collect()
+    }
+
     fn row(&self, it: &Value) -> Vec<String> {
-        let mut row = vec![cell(&it["namespace"]), cell(&it["name"])];
+        let mut row = Vec::from_iter(self.shows_clusters().then(|| cell(&it["cluster"])));
+        row.extend([cell(&it["namespace"]), cell(&it["name"])]);
         if self.kind == Kind::Services {
             let targets = items(&it["addresses"])
                 .chain(items(&it["aliases"]))
@@ -163,7 +176,7 @@ impl Get {
                 writeln!(io::stderr(), "warning: {}", cell(&page["warning"]))?;
             }
         }
-        let rows = [self.kind.headings()]
+        let rows = [self.headings()]
             .into_iter()
             .chain(all.iter().map(|each| self.row(each)))
             .collect();

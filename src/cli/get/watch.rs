@@ -107,7 +107,7 @@ impl Printer<'_> {
             return gone.map(|object| json!({"type": "DELETED", "revision": event["revision"], "object": object})).collect();
         }
         let (key, text) = (
-            ["kind", "namespace", "name", "uid"]
+            ["cluster", "kind", "namespace", "name", "uid"]
                 .map(|each| cell(&event["object"][each]))
                 .join("/"),
             event["object"].to_string(),
@@ -133,7 +133,7 @@ impl Printer<'_> {
             |event: &Value| [vec![cell(&event["type"])], self.get.row(&event["object"])].concat();
         let mut rows = Vec::from_iter(events.iter().map(row));
         if self.widths.is_empty() {
-            rows.insert(0, [vec!["EVENT".into()], self.get.kind.headings()].concat());
+            rows.insert(0, [vec!["EVENT".into()], self.get.headings()].concat());
             self.widths.resize(rows[0].len(), MIN_WIDTH);
         }
         for row in &rows {

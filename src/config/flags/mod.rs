@@ -1,6 +1,7 @@
 //! The flags of `bcsdns serve`, each of which also reads `BCSDNS_<FLAG>`. One that is given
 //! overrides the Corefile, so their defaults are in [`Config`] and not here.
 
+mod clusters;
 mod forwarding;
 mod kubernetes;
 mod node;
@@ -137,6 +138,12 @@ impl Flags {
             &mut config.http.all,
             &self.http.map(|address| vec![address]),
         );
+        config.names.awaits_members = self.node.clusters.has_members();
+        config
+            .member_watch
+            .kinds
+            .retain(|each| self.kinds.is_empty() || self.kinds.contains(each));
+        set(&mut config.member_watch.resync, &self.resync);
         self.apply_sources(config)?;
         self.kubernetes.apply(config);
         self.pods.apply(config)?;

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 
+use super::clusters::ClusterFlags;
 use crate::config::values::{address, at_least};
+use crate::model::Label;
 
 const MAX_WORKERS: u64 = 1024;
 const MIN_LEARNER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -78,6 +80,13 @@ pub struct NodeFlags {
     #[arg(long, env = "BCSDNS_LEARNER_TIMEOUT", value_name = "DURATION")]
     #[arg(value_parser = |text: &str| at_least(MIN_LEARNER_TIMEOUT, text))]
     pub learner_timeout: Option<Duration>,
+
+    /// The namespace of this server's own objects [default: the pod's, or the kubeconfig context's]
+    #[arg(long, env = "BCSDNS_OWN_NAMESPACE", value_name = "NAME")]
+    pub own_namespace: Option<Label>,
+
+    #[command(flatten)]
+    pub clusters: ClusterFlags,
 }
 
 impl NodeFlags {

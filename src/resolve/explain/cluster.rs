@@ -5,10 +5,12 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::Step;
-use crate::model::{Cluster, Name, NameRef, ObjectKey, Platform, Pod, Port, ServiceKeyRef};
-use crate::resolve::cluster_zone::undash;
+use crate::model::{
+    Cluster, Health, MemberCluster, Name, NameRef, ObjectKey, Pod, Port, ServiceKeyRef,
+};
+use crate::resolve::cluster_zone::{full_name, undash};
 use crate::resolve::node::{Node, PortPattern};
-use crate::resolve::route::ClusterName;
+use crate::resolve::route::{ClusterName, Scope};
 use crate::resolve::{Lookup, PodNames, Question, reverse};
 use crate::store::Service;
 
@@ -64,6 +66,7 @@ impl Lookup<'_, '_> {
             |service: &&Arc<Service>| service.left_out().any(|each| each.address == Some(address));
         self.store
             .all_services()
+            .filter(|service| service.key().cluster().member().is_none())
             .filter(has_it)
             .take(SHOWN)
             .cloned()
@@ -76,10 +79,10 @@ impl Lookup<'_, '_> {
             [ref below @ .., service, namespace, b"svc"] => Some((below, service, namespace)),
             _ => None,
         };
-        if let Some((_, name, namespace)) = parts {
+        if let (Some((_, name, namespace)), Scope::One(cluster)) = (parts, asked.scope) {
             let find = |platform| {
                 self.store.service(ServiceKeyRef {
-                    cluster: &Cluster::Local,
+                    cluster,
                     platform,
                     namespace,
                     name,
@@ -94,13 +97,35 @@ impl Lookup<'_, '_> {
             );
             step.subject = Some(format!("{}/{}", text(namespace), text(name)));
         }
+        if let (Some((_, name, namespace)), Scope::Set) = (parts, asked.scope) {
+            step.services = self
+                .union(namespace, name)
+                .into_iter()
+                .take(SHOWN)
+                .collect();
+        }
+        if let Scope::One(cluster) = asked.scope {
+            step.member = cluster.member().cloned();
+        }
+        let about_clusters = self.about_clusters(asked);
         let node = self.node(asked);
         if let Node::Services(all) | Node::Host(all, _) | Node::Ports(all, _) = &node {
             step.services = all.iter().take(SHOWN).cloned().collect();
         }
         let (rule, reason) = match (node, &asked.labels[..]) {
             (Node::Absent, _) => {
-                step.reason = self.why_absent(asked, step.services.first());
+                step.reason = match (parts, asked.scope) {
+                    (Some((_, name, namespace)), Scope::Set)
+                        if self.exporters(namespace, name).is_empty() =>
+                    {
+                        format!(
+                            "No cluster that has synced has a service {}/{} with the annotation bcsdns/export: \"true\".",
+                            text(namespace),
+                            text(name)
+                        )
+                    }
+                    _ => self.why_absent(asked, step.services.first()) + &about_clusters,
+                };
                 step.nearest = match (step.services.first(), parts) {
                     (Some(service), Some(([_, ..], ..))) => self.names_below(asked, service),
                     _ => Vec::new(),
@@ -147,10 +172,18 @@ impl Lookup<'_, '_> {
             (Node::Services(all), _) => {
                 step.next.extend(
                     all.iter()
-                        .filter_map(|each| each.virtual_spec())
-                        .flat_map(|spec| spec.aliases.iter().cloned()),
+                        .filter_map(|each| Some((each.key().cluster(), each.virtual_spec()?)))
+                        .flat_map(|(cluster, spec)| {
+                            spec.aliases
+                                .iter()
+                                .map(|alias| self.as_meant_in(cluster, alias))
+                        }),
                 );
                 match &all[..] {
+                    _ if asked.scope == Scope::Set => (
+                        "cluster-set",
+                        "It has the addresses of the service in each healthy cluster that exports it.",
+                    ),
                     [only] => addresses_rule(only),
                     _ => (
                         "wildcard",
@@ -166,14 +199,52 @@ impl Lookup<'_, '_> {
         };
         Step {
             rule,
-            reason: format!("{prefix}{reason}"),
+            reason: format!("{prefix}{reason}{about_clusters}"),
             ..step
         }
     }
 
+    /// A sentence for each member that is not normal and has a part in the name.
+    fn about_clusters(&self, asked: &ClusterName<'_>) -> String {
+        let (members, served): (Vec<_>, _) = match (asked.scope, &asked.labels[..]) {
+            (Scope::One(cluster), _) => {
+                let member = cluster
+                    .member()
+                    .and_then(|id| self.store.member(id.as_bytes()));
+                (Vec::from_iter(member.map(|member| &member.state)), None)
+            }
+            (Scope::Set, [.., name, namespace, b"svc"]) => {
+                let all = self.exporters(namespace, name).into_iter();
+                (
+                    all.filter_map(|(_, state)| state).collect(),
+                    Some(self.union(namespace, name)),
+                )
+            }
+            (Scope::Set, _) => return String::new(),
+        };
+        let sentence = |member: &MemberCluster| {
+            let is_its =
+                |service: &Arc<Service>| service.key().cluster().member() == Some(&member.id);
+            let outcome = match served.as_ref().is_none_or(|all| all.iter().any(is_its)) {
+                true => "its last records are served",
+                false => "it is left out",
+            };
+            format!(
+                " The cluster {} is {}, and {outcome}.",
+                member.id,
+                member.health.as_str()
+            )
+        };
+        members
+            .into_iter()
+            .filter(|member| member.health != Health::Normal)
+            .take(SHOWN)
+            .map(sentence)
+            .collect()
+    }
+
     fn why_absent(&self, asked: &ClusterName<'_>, service: Option<&Arc<Service>>) -> String {
-        let has_pods = asked.zone.platform == Platform::Kubernetes
-            && self.resolver.options.pods != PodNames::Disabled;
+        let has_pods = asked.has_pod_names() && self.resolver.options.pods != PodNames::Disabled;
         match (&asked.labels[..], service) {
             ([_, .., b"pod"], _) if !has_pods => "Pod names are off in this zone.".into(),
             ([pod, _, b"pod"], _) if undash(pod).is_none() => {
@@ -236,11 +307,11 @@ impl Lookup<'_, '_> {
 
     /// Its endpoints' names if one label is in front of it, and else its ports'.
     fn names_below(&self, asked: &ClusterName<'_>, service: &Service) -> Vec<Name> {
-        let (zone, key) = (asked.zone, service.key());
+        let (zone, key) = (asked.origin(), service.key());
         if let [label, _, _, _] = asked.labels[..] {
             let names = service
                 .endpoints()
-                .filter_map(|each| zone.full_name(key, Some(each)));
+                .filter_map(|each| full_name(zone, key, Some(each)));
             let distance = |name: &Name| {
                 strsim::osa_distance(
                     &text(label),
@@ -259,7 +330,7 @@ impl Lookup<'_, '_> {
                 format!("_{}", port.name.as_ref()?),
                 format!("_{}", port.protocol),
             );
-            zone.full_name(key, None)?
+            full_name(zone, key, None)?
                 .as_ref()
                 .child(&[name.as_bytes(), protocol.as_bytes()])
                 .ok()

@@ -13,10 +13,10 @@ use hickory_server::proto::rr::RecordType;
 use super::block::Site;
 use super::route::Route;
 use super::{
-    Answer, Lookup, MAX_CHAIN, Origin, Outside, Question, Resolver, custom, rejection, rewrite,
-    zone,
+    Answer, Lookup, MAX_CHAIN, Origin, Outside, Question, Resolver, Responder, custom, rejection,
+    rewrite, zone,
 };
-use crate::model::{DomainEntry, Host, Name, NameRef, ObjectKey, RouteId};
+use crate::model::{DomainEntry, Host, Label, Name, NameRef, ObjectKey, RouteId};
 use crate::store::{Reader, Service, ZoneIndex};
 
 /// The types that are tried to say what else a name has.
@@ -38,6 +38,8 @@ pub struct Step {
     pub objects: Vec<ObjectKey>,
     /// The `namespace/name` of the service that the name is for, whether it exists or not.
     pub subject: Option<String>,
+    /// The member cluster whose zone it is in.
+    pub member: Option<Label>,
     pub route: Option<RouteId>,
     /// For a denial, names that exist and are like it.
     pub nearest: Vec<Name>,
@@ -54,6 +56,7 @@ impl Step {
             services: Vec::new(),
             objects: Vec::new(),
             subject: None,
+            member: None,
             route: None,
             nearest: Vec::new(),
             next: Vec::new(),
@@ -166,6 +169,22 @@ impl<'a> Lookup<'a, '_> {
                     ),
                 )
             },
+            Route::Unsynced(Responder::OtherCluster) => {
+                let member = name
+                    .depth_in(self.resolver.options.bcs_zone.as_ref())
+                    .and_then(|depth| self.store.member(name.labels().nth(depth.checked_sub(1)?)?));
+                let why = member
+                    .and_then(|member| member.state.reason.as_deref())
+                    .unwrap_or("it is being listed");
+                Step {
+                    member: member.map(|member| member.state.id.clone()),
+                    ..Step::new(
+                        name,
+                        "unsynced",
+                        format!("Its member cluster has never synced: {why}."),
+                    )
+                }
+            }
             Route::Unsynced(_) => Step::new(
                 name,
                 "unsynced",

@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 
-use crate::model::{Name, NameRef};
+use crate::model::{Cluster, Name, NameRef};
 use crate::resolve::Lookup;
-use crate::resolve::route::ClusterName;
+use crate::resolve::cluster_zone::full_name;
+use crate::resolve::route::{ClusterName, Scope};
 
 const SHOWN: usize = 5;
 /// What the right name in another namespace counts as.
@@ -41,8 +42,9 @@ impl Lookup<'_, '_> {
         asked: NameRef<'_>,
         cluster: Option<&ClusterName<'_>>,
     ) -> Vec<Name> {
-        let zone = cluster.filter(|name| !name.is_short).map(|name| name.zone);
-        let depth = zone.and_then(|zone| asked.depth_in(zone.name.as_ref()));
+        let zone = cluster.filter(|name| !name.is_short).map(|name| name.apex);
+        let depth = zone.and_then(|zone| asked.depth_in(zone));
+        let scope = cluster.map_or(Scope::One(&Cluster::Local), |name| name.scope);
         let labels: Vec<_> = asked
             .labels()
             .take(depth.unwrap_or(4).min(6))
@@ -52,6 +54,10 @@ impl Lookup<'_, '_> {
         let served = self
             .store
             .all_services()
+            .filter(|each| match scope {
+                Scope::One(cluster) => each.key().cluster() == cluster,
+                Scope::Set => each.is_exported(),
+            })
             .filter(|each| each.is_defined() && each.has_targets() && !self.is_ignored(each));
         best(served.filter_map(|service| {
             let key = service.key();
@@ -63,11 +69,10 @@ impl Lookup<'_, '_> {
                 Some(name + namespace.or((is_loose && name == 0).then_some(OTHER_NAMESPACE))?)
             };
             let score = labels.iter().enumerate().filter_map(score).min()?;
-            let zone = zone.unwrap_or(self.resolver.zone_of(key.platform()));
+            let zone = zone.unwrap_or(self.resolver.zone_of(key.platform()).name.as_ref());
             Some((
                 score,
-                zone.full_name(key, None)
-                    .filter(|name| name.as_ref() != asked)?,
+                full_name(zone, key, None).filter(|name| name.as_ref() != asked)?,
             ))
         }))
     }

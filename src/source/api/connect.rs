@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +40,7 @@ pub enum ConnectError {
 pub struct Api {
     /// A kubeconfig is read again before each request, so that renewed credentials need no restart.
     /// kube renews a service account's token itself.
-    access: ApiAccess,
+    access: Option<ApiAccess>,
     /// The file as last seen, and the last client that could be made from it.
     state: Mutex<(Option<Vec<u8>>, Client)>,
 }
@@ -47,22 +48,24 @@ pub struct Api {
 impl Api {
     pub async fn connect(access: ApiAccess) -> Result<Arc<Self>, ConnectError> {
         let state = Mutex::new((None, build(&access).await?));
-        Ok(Arc::new(Self { access, state }))
+        Ok(Arc::new(Self {
+            access: Some(access),
+            state,
+        }))
     }
 
-    #[cfg(test)]
     pub fn fixed(client: Client) -> Arc<Self> {
-        let (access, state) = (ApiAccess::InCluster, Mutex::new((None, client)));
+        let (access, state) = (None, Mutex::new((None, client)));
         Arc::new(Self { access, state })
     }
 
-    pub(super) async fn client(&self) -> Client {
+    pub async fn client(&self) -> Client {
         let mut state = self.state.lock().await;
-        if let ApiAccess::Kubeconfig { path, .. } = &self.access
+        if let Some(access @ ApiAccess::Kubeconfig { path, .. }) = &self.access
             && let Ok(contents) = std::fs::read(path)
             && state.0.as_ref() != Some(&contents)
         {
-            match build(&self.access).await {
+            match build(access).await {
                 Ok(client) => state.1 = client,
                 Err(error) => {
                     tracing::warn!(error = error.to_string(), "keeping the old kubeconfig");
@@ -74,9 +77,27 @@ impl Api {
     }
 }
 
+pub fn client_of(mut config: Config) -> Result<Client, Box<dyn Error + Send + Sync>> {
+    // kube panics on a token that no header can hold, and one from a file often ends with a newline.
+    if let Some(token) = &mut config.auth_info.token {
+        *token = token.expose_secret().trim().into();
+        if !token
+            .expose_secret()
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic())
+        {
+            return Err("its token has spaces, or characters outside ASCII".into());
+        }
+    }
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    // kube would retry for minutes, and hide an outage from the status and the metrics.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
+}
+
 async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
     let client = async {
-        let mut config = match access {
+        let config = match access {
             ApiAccess::Kubeconfig { path, context } => {
                 let options = KubeConfigOptions {
                     context: context.clone(),
@@ -88,10 +109,7 @@ async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
             // By the address in the environment: the API server's name may be ours to resolve.
             ApiAccess::InCluster => Config::incluster_env()?,
         };
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // kube would retry for minutes, and hide an outage from the status and the metrics.
-        config.default_retry = false;
-        Ok::<_, Box<dyn Error + Send + Sync>>(Client::try_from(config)?)
+        client_of(config)
     };
     client.await.map_err(|error| {
         // A syntax error goes on to quote the file, credentials and all.

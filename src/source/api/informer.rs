@@ -15,7 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::backoff::{Backoff, resync_pause};
 use super::requests::{ApiError, Event, Listing, Requests};
 use super::{Api, Kind};
-use crate::model::{Interval, ObjectId, Platform, SourceId, SourceVersion as Version, Timestamp};
+use crate::model::{
+    Cluster, Interval, ObjectId, Platform, SourceId, SourceVersion as Version, Timestamp,
+};
 use crate::source::publisher::Wanted;
 use crate::source::{Intake, Publisher, SinkError, Source};
 
@@ -24,14 +26,16 @@ use crate::source::{Intake, Publisher, SinkError, Source};
 const COMMIT_PAUSE: Duration = Duration::from_millis(10);
 const EVENTS_PER_COMMIT: usize = 512;
 /// How often to ask whether a missing kind has appeared.
-const ABSENT_POLL: Duration = Duration::from_secs(2);
+pub(super) const ABSENT_POLL: Duration = Duration::from_secs(2);
 /// How long a kind must stay missing before its records go. An API server that is starting may
 /// not show it yet.
-const ABSENT_GRACE: Duration = Duration::from_secs(15);
+pub(super) const ABSENT_GRACE: Duration = Duration::from_secs(15);
 /// A watch that lasted this long was sound, even if it brought nothing.
 const SOUND_WATCH: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Informer {
+    cluster: Cluster,
     requests: Requests,
     resync: Duration,
 }
@@ -58,7 +62,10 @@ impl From<SinkError> for Stop {
 #[async_trait::async_trait]
 impl Source for Informer {
     fn id(&self) -> SourceId {
-        SourceId::local(self.requests.kind.plural)
+        SourceId {
+            cluster: self.cluster.clone(),
+            name: self.requests.kind.plural.into(),
+        }
     }
 
     fn has_bcs_objects(&self) -> bool {
@@ -70,7 +77,7 @@ impl Source for Informer {
     }
 
     async fn probe(&self) -> bool {
-        self.requests.probe().await
+        self.check(PROBE_TIMEOUT).await.is_ok()
     }
 
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
@@ -100,7 +107,21 @@ impl Source for Informer {
 impl Informer {
     pub fn new(api: Arc<Api>, kind: &'static Kind, intake: Arc<Intake>, resync: Duration) -> Self {
         let requests = Requests { api, kind, intake };
-        Self { requests, resync }
+        Self {
+            cluster: Cluster::Local,
+            requests,
+            resync,
+        }
+    }
+
+    /// The same for another cluster than the local one.
+    pub fn of(self, cluster: Cluster) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// Why a list would fail now, if it would.
+    pub async fn check(&self, patience: Duration) -> Result<(), ApiError> {
+        self.requests.check(patience).await
     }
 
     /// A kind that does not exist has no objects, which counts as synced.

@@ -7,14 +7,16 @@ mod backoff;
 mod connect;
 mod crd;
 mod informer;
+mod mirror;
 mod requests;
 
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
 
 pub use backoff::Backoff;
-pub use connect::{Api, ApiAccess};
+pub use connect::{Api, ApiAccess, client_of};
 pub use crd::crds;
 pub use informer::Informer;
+pub use mirror::{Mirror, Mirrored};
 
 use super::{Conversion, Intake};
 use crate::model::Platform;

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::core::params::{ListParams, WatchParams};
-use kube::core::{Request, Status, WatchEvent};
+use kube::core::{ApiResource, Request, Status, WatchEvent};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -18,14 +18,13 @@ use super::{Api, Kind};
 use crate::model::{Object, ObjectId, Operation, SourceVersion as Version, Timestamp};
 use crate::source::{Conversion, Intake, quoted};
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Half of client-go's, as the pages of all kinds may be in memory at once.
 const PAGE_SIZE: u32 = 250;
 /// For one page of a list, or any other single reply.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server ends each watch after this many seconds, so a longer silence means that the
 /// connection is dead even though something in between holds it open.
-const WATCH_SECONDS: u32 = 30;
+pub(super) const WATCH_SECONDS: u32 = 30;
 const WATCH_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 
 fn parse_version(text: Option<&str>) -> Result<Version, ApiError> {
@@ -273,41 +272,46 @@ impl Requests {
         })
     }
 
-    /// Whether a list would succeed, or the kind is known to be missing.
-    pub async fn probe(&self) -> bool {
-        let probe = async {
+    /// Succeeds if a list would, or the kind is known to be missing.
+    pub async fn check(&self, patience: Duration) -> Result<(), ApiError> {
+        let check = async {
             let request = Request::new(self.kind.path()).list(&ListParams::default().limit(1));
             let request = request.map_err(kube::Error::BuildRequest)?;
             match in_time(self.api.client().await.request_text(request)).await {
-                Err(ApiError::NotFound | ApiError::Forbidden(_)) => self.is_absent().await,
-                listed => listed.map(|_| true),
+                Err(ApiError::NotFound | ApiError::Forbidden(_)) if self.is_absent().await? => {
+                    Ok(())
+                }
+                listed => listed.map(drop),
             }
         };
-        matches!(timeout(PROBE_TIMEOUT, probe).await, Ok(Ok(true)))
+        timeout(patience, check)
+            .await
+            .map_err(|_| ApiError::Silent(patience))?
     }
 
-    /// Whether a working API server says that it lacks the kind. A 404 alone could be anyone's,
-    /// and a 403 comes before it.
     pub async fn is_absent(&self) -> Result<bool, ApiError> {
+        self.api.lacks(&self.kind.resource()).await
+    }
+}
+
+impl Api {
+    /// Whether a working API server says that it lacks a kind. A 404 alone could be anyone's,
+    /// and a 403 comes before it.
+    pub(super) async fn lacks(&self, resource: &ApiResource) -> Result<bool, ApiError> {
         // The core group is not among the listed ones, and no API server lacks it.
-        if self.kind.group.is_empty() {
+        if resource.group.is_empty() {
             return Ok(false);
         }
-        let api_version = self.kind.resource().api_version;
-        let groups = in_time(self.api.client().await.list_api_groups())
-            .await?
-            .groups;
+        let client = self.client().await;
+        let groups = in_time(client.list_api_groups()).await?.groups;
         let mut versions = groups.iter().flat_map(|group| &group.versions);
-        if !versions.any(|each| each.group_version == api_version) {
+        if !versions.any(|each| each.group_version == resource.api_version) {
             return Ok(!groups.is_empty());
         }
-        let served = in_time(
-            self.api
-                .client()
-                .await
-                .list_api_group_resources(&api_version),
-        )
-        .await?;
-        Ok(served.resources.iter().all(|r| r.name != self.kind.plural))
+        let served = in_time(client.list_api_group_resources(&resource.api_version)).await?;
+        Ok(served
+            .resources
+            .iter()
+            .all(|each| each.name != resource.plural))
     }
 }

@@ -22,7 +22,7 @@ use super::{Conversion, Intake, Problem, Publisher, SinkError, Source};
 use crate::model::{Name, Object, ObjectId, SourceId};
 use scan::{Contents, Scan};
 pub use scan::{Fingerprint, fingerprint};
-pub use text::{ReadError, read as read_text};
+pub use text::{ReadError, decode as decode_text, read as read_text};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Changed files are read once the folder has been still for a poll, so that none is caught half

@@ -23,7 +23,6 @@ pub enum ReadError {
     Encoding,
 }
 
-/// The bytes without a byte order mark, as UTF-8 if they were UTF-16.
 pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
     // Opening a pipe would wait for its writer.
     if !fs::metadata(path)?.is_file() {
@@ -34,6 +33,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
     if file.read_to_end(&mut bytes)? > MAX_FILE_BYTES {
         return Err(ReadError::TooLarge);
     }
+    decode(bytes)
+}
+
+/// The bytes without a byte order mark, as UTF-8 if they were UTF-16.
+pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, ReadError> {
     let bytes = match &bytes[..] {
         [0xef, 0xbb, 0xbf, rest @ ..] => rest.to_vec(),
         [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,6 +30,9 @@ metadata: {name: bcsdns}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bcsdns}
 subjects: [{kind: User, name: bcsdns}]
 ";
+
+/// Of the users `bcsdns` and `renewed`.
+pub const TOKENS: [&str; 2] = ["first-c1f0e2d7a9b4", "second-83aa51c6e07d"];
 
 /// A loopback address that no other test uses, so its ports stay free while a server is stopped.
 pub fn own_address() -> IpAddr {
@@ -70,7 +74,10 @@ impl Cluster {
     /// With the namespaces `shop` and `games`, but no CRDs and no rights for bcsdns.
     pub fn bare() -> Self {
         let (directory, address) = (tempfile::tempdir().unwrap(), own_address());
-        let tokens = "admin,admin,1,system:masters\nbcsdns,bcsdns,2\n";
+        let tokens = format!(
+            "admin,admin,1,system:masters\nbcsdns,bcsdns,2\n{},bcsdns,2\n{},renewed,3\n",
+            TOKENS[0], TOKENS[1]
+        );
         fs::write(directory.path().join("tokens"), tokens).unwrap();
         let mut key = command("openssl");
         key.current_dir(&directory).args(["genrsa", "-out", "key"]);
@@ -129,6 +136,22 @@ impl Cluster {
         let path = self.path(&format!("{user}-{}", url.rsplit(':').next().unwrap()));
         fs::write(&path, text).unwrap();
         path.to_str().unwrap().into()
+    }
+
+    /// The text of a kubeconfig that needs no other file.
+    pub fn whole_kubeconfig(&self, token: &str) -> String {
+        let authority = BASE64_STANDARD.encode(fs::read(self.path("certs/apiserver.crt")).unwrap());
+        let text = fs::read_to_string(self.kubeconfig_for(token, &self.url(API_PORT))).unwrap();
+        text.replace(
+            "certificate-authority: certs/apiserver.crt",
+            &format!("certificate-authority-data: {authority}"),
+        )
+    }
+
+    /// A Secret in the namespace `default` that names a member cluster.
+    pub fn member_secret(name: &str, id: &str, kubeconfig: &str) -> String {
+        let metadata = json!({"name": name, "labels": {"bcsdns/cluster-id": id}});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}}).to_string()
     }
 
     /// Writes the files that a pod has in `folder`, and returns the variables that it has.
@@ -191,7 +214,7 @@ impl Cluster {
         kubectl
     }
 
-    fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+    pub fn try_kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
         let mut kubectl = self.kubectl_command();
         kubectl.args(arguments).stdin(Stdio::piped());
         kubectl.stdout(Stdio::piped()).stderr(Stdio::piped());

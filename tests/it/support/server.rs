@@ -154,10 +154,21 @@ impl Server {
 
     /// One source's part of the status.
     pub fn source(&self, name: &str) -> Value {
+        self.status_item("sources", "name", name)
+    }
+
+    /// One cluster's.
+    pub fn cluster(&self, id: &str) -> Value {
+        self.status_item("clusters", "id", id)
+    }
+
+    fn status_item(&self, list: &str, key: &str, value: &str) -> Value {
         let status = self.status();
-        let mut sources = status["sources"].as_array().unwrap().iter();
-        let found = sources.find(|source| source["name"] == name);
-        found.cloned().unwrap_or_default()
+        let mut items = status[list].as_array().unwrap().iter();
+        items
+            .find(|item| item[key] == value)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The sum of the series called `name` that have all of `labels`, such as `type="A"`.

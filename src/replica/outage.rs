@@ -1,0 +1,90 @@
+//! Following the member clusters without the log. Their sources come and go, so they are detached as one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::detached::{PATIENCE, Rejoined, TICK};
+use super::{Applied, Core, LEADER_TIMEOUT, Replica};
+use crate::model::{Batch, MemberCluster, Records, SourceId};
+
+/// A leader that has not drawn level by then cannot reach some member, and its records count.
+const MAX_REJOIN: Duration = Duration::from_secs(30);
+
+/// The right to show queries changes to member clusters that are not in the log.
+pub struct Outage {
+    core: Arc<Core>,
+    /// The log's records when the leader went silent.
+    from: Records,
+}
+
+impl Replica {
+    /// Waits until this node, having once caught up, has been without a leader for too long.
+    pub async fn next_outage(&self) -> Outage {
+        while !(self.applied().complete && self.core.leader_silence() >= PATIENCE) {
+            sleep(TICK * 2).await;
+        }
+        Outage {
+            core: Arc::clone(&self.core),
+            from: self.applied().records.clone(),
+        }
+    }
+}
+
+impl Outage {
+    pub fn applied(&self) -> Arc<Applied> {
+        self.core.serving.applied()
+    }
+
+    fn has_leader(&self) -> bool {
+        self.core.leader_silence() < LEADER_TIMEOUT
+    }
+
+    /// Returns once there is a leader.
+    pub async fn ended(&self) {
+        while !self.has_leader() {
+            sleep(TICK).await;
+        }
+    }
+
+    pub fn write(&self, batch: Batch) -> Result<(), Rejoined> {
+        let from = self.from.version(&batch.source);
+        (!self.has_leader() && self.core.serving.write_alone(batch, from))
+            .then_some(())
+            .ok_or(Rejoined)
+    }
+
+    /// Goes back to the log's records as they become as new as this node's. The members' states go
+    /// last, as they decide which records are served. It gives up if the leader is lost again.
+    pub async fn rejoin(&self) {
+        let (serving, states, began) =
+            (&self.core.serving, MemberCluster::source(), Instant::now());
+        while self.has_leader() {
+            let mut own = serving.own_sources();
+            own.retain(|source| {
+                *source == states
+                    || (source.cluster.member().is_some() && !serving.try_rejoin(source))
+            });
+            let applied = self.applied();
+            let is_empty = |source: &SourceId| {
+                applied.served.count(source) + applied.records.count(source) == 0
+            };
+            let outline = |records: &Records| {
+                Vec::from_iter(
+                    records
+                        .members()
+                        .map(|each| (each.id.clone(), each.has_synced, each.health)),
+                )
+            };
+            let is_level = own
+                .iter()
+                .all(|source| *source == states || is_empty(source))
+                && outline(&applied.records) == outline(&applied.served);
+            if is_level || began.elapsed() >= MAX_REJOIN {
+                return serving.rejoin(&own);
+            }
+            sleep(TICK).await;
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The names of member clusters, and of the set that all clusters export their services to.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::block::Site;
+use super::node::Services;
+use super::route::{ClusterName, Route, Scope};
+use super::{Lookup, Resolver, Responder};
+use crate::model::{
+    Cluster, Endpoint, Health, MemberCluster, Name, NameRef, Platform, ServiceKey, ServiceKeyRef,
+};
+use crate::store::Service;
+
+pub(super) const CLUSTER_SET: &str = "clusterset.local";
+
+impl Resolver {
+    /// The name of a service or of one of its endpoints that stands for no other cluster's.
+    pub(super) fn own_name(&self, key: &ServiceKey, endpoint: Option<&Endpoint>) -> Option<Name> {
+        let zone = match key.cluster().member() {
+            None => self.zone_of(key.platform()).name.clone(),
+            Some(id) => self
+                .options
+                .bcs_zone
+                .as_ref()
+                .child(&[id.as_bytes()])
+                .ok()?,
+        };
+        super::cluster_zone::full_name(zone.as_ref(), key, endpoint)
+    }
+}
+
+impl<'a> Lookup<'a, '_> {
+    /// For a name in a member's zone or the set's: how far below its top it is, and its route.
+    pub(super) fn other_cluster<'q>(
+        &self,
+        site: &Site,
+        name: NameRef<'q>,
+    ) -> Option<(usize, Route<'q>)>
+    where
+        'a: 'q,
+    {
+        let (resolver, store) = (self.resolver, self.store);
+        if !site.block.bcs && site.domains.is_empty() {
+            return None;
+        }
+        if let Some(depth) = name.depth_in(resolver.set.name.as_ref()) {
+            let route = match store.members_listed() {
+                false if !resolver.options.awaits_members => return None,
+                true if store.services_synced() => Route::Cluster(ClusterName {
+                    scope: Scope::Set,
+                    ..ClusterName::new(&resolver.set, name, depth)
+                }),
+                _ => Route::Unsynced(Responder::Kubernetes),
+            };
+            return Some((depth, route));
+        }
+        let depth = name
+            .depth_in(resolver.options.bcs_zone.as_ref())?
+            .checked_sub(1)?;
+        let apex = name.ancestors().nth(depth)?;
+        let member = store.member(apex.labels().next()?)?;
+        let route = match member.state.has_synced && store.caught_up() {
+            true => Route::Cluster(ClusterName {
+                apex,
+                scope: Scope::One(&member.cluster),
+                ..ClusterName::new(&resolver.bcs, name, depth)
+            }),
+            false => Route::Unsynced(Responder::OtherCluster),
+        };
+        Some((depth, route))
+    }
+
+    /// Each cluster's export of a name, its Kubernetes Service first, with its state unless it is the
+    /// local one.
+    pub(super) fn exporters(
+        &self,
+        namespace: &[u8],
+        name: &[u8],
+    ) -> Vec<(&'a Arc<Service>, Option<&'a MemberCluster>)> {
+        let all = self.store.exports(namespace, Some(name));
+        let one_each =
+            all.coalesce(
+                |bcs, next| match bcs.key().cluster() == next.key().cluster() {
+                    true => Ok(next),
+                    false => Err((bcs, next)),
+                },
+            );
+        let with_state = |service: &'a Arc<Service>| match service.key().cluster().member() {
+            None => Some((service, None)),
+            Some(id) => {
+                let state = &self.store.member(id.as_bytes())?.state;
+                state.has_synced.then_some((service, Some(state)))
+            }
+        };
+        one_each.filter_map(with_state).collect()
+    }
+
+    /// The exports of the healthy clusters. The local one is, as it is where this runs. With none, it
+    /// is those that still counted as healthy when the last was heard from: all that were lost
+    /// together, and none that was given up before.
+    pub(super) fn union(&self, namespace: &[u8], name: &[u8]) -> Services {
+        let is_healthy = |state: Option<&MemberCluster>| {
+            state.is_none_or(|state| state.health == Health::Normal)
+        };
+        let mut all = self.exporters(namespace, name);
+        if all.iter().any(|(_, state)| is_healthy(*state)) {
+            all.retain(|(_, state)| is_healthy(*state));
+        } else {
+            let last_heard = all
+                .iter()
+                .filter_map(|(_, state)| (*state)?.heartbeat)
+                .max();
+            all.retain(|(_, state)| {
+                state.is_some_and(|state| state.lost_at.max(state.heartbeat) >= last_heard)
+            });
+        }
+        // A CNAME cannot stand beside addresses.
+        if all
+            .iter()
+            .any(|(service, _)| service.external_name().is_none() && service.has_targets())
+        {
+            all.retain(|(service, _)| service.external_name().is_none());
+        }
+        all.into_iter()
+            .map(|(service, _)| Arc::clone(service))
+            .collect()
+    }
+
+    /// What a name in one of `cluster`'s objects means here: its short names and its cluster domain
+    /// are its own.
+    pub(super) fn as_meant_in(&self, cluster: &Cluster, name: &Name) -> Name {
+        let (options, whole) = (&self.resolver.options, name.as_ref());
+        let moved = || {
+            let id = cluster.member()?;
+            let mut labels: Vec<_> = whole.labels().collect();
+            match (whole.depth_in(options.cluster_domain.as_ref()), &labels[..]) {
+                (Some(depth), _) => labels.truncate(depth),
+                (None, [.., b"svc"]) => {}
+                (None, &[name, namespace]) => {
+                    self.store.service(ServiceKeyRef {
+                        cluster,
+                        platform: Platform::Bcs,
+                        namespace,
+                        name,
+                    })?;
+                    labels.push(b"svc");
+                }
+                _ => return None,
+            }
+            labels.push(id.as_bytes());
+            options.bcs_zone.as_ref().child(&labels).ok()
+        };
+        moved().unwrap_or_else(|| name.clone())
+    }
+}

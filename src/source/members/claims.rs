@@ -1,0 +1,143 @@
+//! Which member clusters are wanted: those of the flags, the KubeCube Clusters and the Secrets.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use kube::ResourceExt;
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
+
+use super::MemberOptions;
+use crate::model::{Label, MemberOrigin, ObjectId, quoted};
+use crate::source::api::Mirrored;
+
+pub const ID_LABEL: &str = "bcsdns/cluster-id";
+/// Each takes six connections.
+const MAX_MEMBERS: usize = 256;
+
+pub fn cluster_resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(
+        "cluster.kubecube.io",
+        "v1",
+        "Cluster",
+    ))
+}
+
+/// It has no `Debug`, so that no log can have it.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Credentials {
+    File(PathBuf),
+    /// A kubeconfig in base64.
+    Given(String),
+    /// The field that should have had one.
+    Missing(&'static str),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub origin: MemberOrigin,
+    pub credentials: Credentials,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub by_id: BTreeMap<Label, Claim>,
+    /// The objects that name no member, and why.
+    pub problems: BTreeMap<ObjectId, String>,
+    /// The API server has given or refused both lists.
+    pub are_answered: bool,
+    clusters_are_whole: bool,
+    secrets_are_whole: bool,
+}
+
+/// The oldest first, so that a new object cannot take a member over.
+fn by_age(mirrored: &Mirrored) -> impl Iterator<Item = &DynamicObject> {
+    let all = mirrored.objects.values().map(|object| &**object);
+    all.sorted_by_key(|object| object.creation_timestamp().map(|time| time.0))
+}
+
+impl Claims {
+    pub fn of(options: &MemberOptions, clusters: &Mirrored, secrets: &Mirrored) -> Self {
+        let mut this = Self {
+            are_answered: clusters.is_answered && secrets.is_answered,
+            clusters_are_whole: clusters.is_whole,
+            secrets_are_whole: secrets.is_whole,
+            ..Self::default()
+        };
+        let mut add = |id: &str, origin: MemberOrigin, credentials| {
+            let object = ObjectId::new(origin.to_string());
+            if let Err(cause) = this.add(
+                &options.local_id,
+                id,
+                Claim {
+                    origin,
+                    credentials,
+                },
+            ) {
+                this.problems.insert(object, cause);
+            }
+        };
+        let given =
+            |object: &DynamicObject, section: &str, field| match object.data[section]["kubeconfig"]
+                .as_str()
+            {
+                Some(text) if !text.is_empty() => Credentials::Given(text.into()),
+                _ => Credentials::Missing(field),
+            };
+        for (id, path) in &options.files {
+            add(
+                id.as_str(),
+                MemberOrigin::Flag,
+                Credentials::File(path.clone()),
+            );
+        }
+        for cluster in by_age(clusters) {
+            let name = cluster.name_any();
+            add(
+                &name,
+                MemberOrigin::Cluster(name.clone()),
+                given(cluster, "spec", "spec.kubeconfig"),
+            );
+        }
+        for secret in by_age(secrets) {
+            let id = secret.labels().get(ID_LABEL).map_or("", String::as_str);
+            add(
+                id,
+                MemberOrigin::Secret(secret.name_any()),
+                given(secret, "data", "the key kubeconfig"),
+            );
+        }
+        this
+    }
+
+    fn add(&mut self, local: &Label, id: &str, claim: Claim) -> Result<(), String> {
+        let id: Label = id
+            .parse()
+            .map_err(|cause| format!("the id {} is invalid: {cause}", quoted(id)))?;
+        if id == *local {
+            return Err(format!(
+                "the id {id} is the local cluster's, which is served already"
+            ));
+        }
+        if let Some(first) = self.by_id.get(&id) {
+            return Err(format!(
+                "the id {id} is a duplicate; {} has it, and is served",
+                first.origin
+            ));
+        }
+        if self.by_id.len() >= MAX_MEMBERS {
+            return Err(format!("a group has at most {MAX_MEMBERS} member clusters"));
+        }
+        self.by_id.insert(id, claim);
+        Ok(())
+    }
+
+    /// Whether every member of this kind of origin is here. A flag that is left out removes nothing.
+    pub fn has_all_like(&self, origin: &MemberOrigin) -> bool {
+        match origin {
+            MemberOrigin::Flag => false,
+            MemberOrigin::Cluster(_) => self.clusters_are_whole,
+            MemberOrigin::Secret(_) => self.secrets_are_whole,
+        }
+    }
+}

@@ -1,0 +1,433 @@
+//! Starts, restarts and stops each member's scout through kube's work queue, and records their states.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use kube::ResourceExt;
+use kube::core::DynamicObject;
+use kube::runtime::controller::{Action, Config, applier};
+use kube::runtime::reflector::{ObjectRef, store::Writer};
+use kube::runtime::watcher::Event;
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::claims::{Claim, Claims, Credentials, cluster_resource};
+use super::health::{Sighting, judge};
+use super::scout::Scout;
+use super::{MemberSink, Members, kubeconfig};
+use crate::model::{
+    Batch, Change, Cluster, Health, Label, MemberCluster, MemberOrigin, Object, Timestamp,
+};
+use crate::source::api::Mirrored;
+use crate::source::{Informer, Publisher, Report, SinkError, Source};
+
+/// How many members are started or stopped at once, and how often one of them.
+const CONCURRENCY: u16 = 4;
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// How often a kubeconfig file that is unusable is read again.
+const FILE_RETRY: Duration = Duration::from_secs(5);
+const JUDGE_INTERVAL: Duration = Duration::from_millis(200);
+/// Heartbeats alone are written this often, all in one entry.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+
+struct Follower {
+    origin: MemberOrigin,
+    started_at: Instant,
+    work: Work,
+}
+
+enum Work {
+    Scouting(Credentials, Arc<Scout>, AbortOnDropHandle<()>),
+    Unusable(Credentials, String),
+    /// It has records, and this node neither has its kubeconfig nor knows that it was removed.
+    Stranded,
+}
+
+pub struct Controller<'a> {
+    members: &'a Members,
+    sink: Arc<dyn MemberSink>,
+    /// Of Clusters and of Secrets.
+    mirrors: [watch::Receiver<Mirrored>; 2],
+    claims: ArcSwap<Claims>,
+    /// Held while states are written, so that a removed member's is not written again.
+    followers: Mutex<BTreeMap<Label, Follower>>,
+}
+
+impl<'a> Controller<'a> {
+    pub fn new(
+        members: &'a Members,
+        sink: Arc<dyn MemberSink>,
+        mirrors: [watch::Receiver<Mirrored>; 2],
+    ) -> Self {
+        Self {
+            members,
+            sink,
+            mirrors,
+            claims: ArcSwap::default(),
+            followers: Mutex::default(),
+        }
+    }
+
+    pub async fn run(&self) -> Result<Infallible, SinkError> {
+        let (failures, mut failure) = mpsc::channel(1);
+        let reconcile = |key: Arc<DynamicObject>, failures: Arc<mpsc::Sender<SinkError>>| {
+            let work = async move {
+                let Ok(id) = key.name_any().parse() else {
+                    return Ok::<_, Infallible>(Action::await_change());
+                };
+                Ok(self.reconcile(id, &failures).await.unwrap_or_else(|error| {
+                    let _ = failures.try_send(error);
+                    Action::await_change()
+                }))
+            };
+            work.boxed()
+        };
+        let keys = Writer::new(cluster_resource());
+        let (store, config) = (keys.as_reader(), Config::default().concurrency(CONCURRENCY));
+        let queue = applier(
+            reconcile,
+            |_, never, _| match *never {},
+            Arc::new(failures),
+            store,
+            self.requests(keys),
+            config,
+        );
+        tokio::select! {
+            Some(error) = failure.recv() => Err(error),
+            stopped = self.record_states() => stopped,
+            () = queue.for_each(|_| async {}).boxed() => Err(SinkError("the work queue ended".into())),
+        }
+    }
+
+    /// Every member that is wanted or held: at once, and whenever what is wanted changes.
+    fn requests(
+        &self,
+        keys: Writer<DynamicObject>,
+    ) -> impl Stream<Item = Result<ObjectRef<DynamicObject>, Infallible>> + Send {
+        let rounds = stream::unfold(
+            (keys, self.mirrors.clone(), true),
+            move |(mut keys, [mut clusters, mut secrets], is_first)| async move {
+                loop {
+                    let claims = Claims::of(
+                        &self.members.options,
+                        &clusters.borrow_and_update(),
+                        &secrets.borrow_and_update(),
+                    );
+                    if is_first || claims != **self.claims.load() {
+                        let ids = self.adopt(claims);
+                        let objects = Vec::from_iter(
+                            ids.iter()
+                                .map(|id| DynamicObject::new(id.as_str(), &cluster_resource())),
+                        );
+                        let listed = objects.iter().cloned().map(Event::InitApply);
+                        for event in std::iter::once(Event::Init)
+                            .chain(listed)
+                            .chain([Event::InitDone])
+                        {
+                            keys.apply_watcher_event(&event);
+                        }
+                        let requests = objects
+                            .into_iter()
+                            .map(|key| Ok(ObjectRef::from_obj_with(&key, cluster_resource())));
+                        return Some((stream::iter(requests), (keys, [clusters, secrets], false)));
+                    }
+                    tokio::select! { changed = clusters.changed() => changed, changed = secrets.changed() => changed }.ok()?;
+                }
+            },
+        );
+        rounds.flatten()
+    }
+
+    /// Returns the ids that are wanted, were wanted, or have records.
+    fn adopt(&self, claims: Claims) -> BTreeSet<Label> {
+        let report = &self.members.report;
+        report.retain_problems(|id| claims.problems.contains_key(id));
+        claims
+            .problems
+            .iter()
+            .for_each(|(id, cause)| report.set_problem(id, Some(cause)));
+        let (claims, records) = (Arc::new(claims), self.sink.records());
+        let earlier = self.claims.swap(Arc::clone(&claims));
+        let held = records.members().map(|member| &member.id).chain(
+            records
+                .sources()
+                .filter_map(|source| source.cluster.member()),
+        );
+        claims
+            .by_id
+            .keys()
+            .chain(earlier.by_id.keys())
+            .chain(held)
+            .cloned()
+            .collect()
+    }
+
+    async fn reconcile(
+        &self,
+        id: Label,
+        failures: &mpsc::Sender<SinkError>,
+    ) -> Result<Action, SinkError> {
+        let mut followers = self.followers.lock().await;
+        let (claims, stored) = (
+            self.claims.load_full(),
+            self.sink.records().member(&id).cloned(),
+        );
+        // A Secret must not take over from a Cluster that only has not been listed yet.
+        let unconfirmed = stored
+            .as_ref()
+            .map(|member| &member.origin)
+            .filter(|origin| !claims.has_all_like(origin));
+        let claim = claims.by_id.get(&id).filter(|claim| {
+            !matches!(
+                (unconfirmed, &claim.origin),
+                (Some(MemberOrigin::Cluster(_)), MemberOrigin::Secret(_))
+            )
+        });
+
+        if let Some(follower) = followers.get_mut(&id) {
+            let is_settled = match (&follower.work, claim) {
+                (Work::Unusable(Credentials::File(_), _), _) => false,
+                (Work::Scouting(used, ..) | Work::Unusable(used, _), Some(claim)) => {
+                    *used == claim.credentials
+                }
+                (Work::Stranded, None) => unconfirmed.is_some(),
+                _ => false,
+            };
+            if is_settled {
+                claim.inspect(|claim| follower.origin = claim.origin.clone());
+                return Ok(Action::await_change());
+            }
+            let pause = RESTART_PAUSE.saturating_sub(follower.started_at.elapsed());
+            if claim.is_some() && !pause.is_zero() && !matches!(follower.work, Work::Stranded) {
+                return Ok(Action::requeue(pause));
+            }
+        }
+        if let Some(Follower {
+            work: Work::Scouting(_, _, task),
+            ..
+        }) = followers.remove(&id)
+        {
+            task.abort();
+            let _ = task.await;
+            Publisher::new(&self.members.report, &*self.sink)
+                .settle()
+                .await?;
+        }
+        let (origin, work) = match (claim, unconfirmed) {
+            (Some(claim), _) => (
+                claim.origin.clone(),
+                self.start(&id, claim, stored.as_ref(), failures).await,
+            ),
+            (None, Some(origin)) => (origin.clone(), Work::Stranded),
+            (None, None) => {
+                drop(followers);
+                return self.purge(&id).await.map(|()| Action::await_change());
+            }
+        };
+        let action = match work {
+            Work::Unusable(Credentials::File(_), _) => Action::requeue(FILE_RETRY),
+            _ => Action::await_change(),
+        };
+        followers.insert(
+            id,
+            Follower {
+                origin,
+                started_at: Instant::now(),
+                work,
+            },
+        );
+        Ok(action)
+    }
+
+    /// How long a scout that has just started may hear nothing. A member that has been heard from
+    /// must not be given much longer by a change of leader.
+    fn grace(&self, stored: Option<&MemberCluster>) -> Duration {
+        let options = &self.members.options;
+        match stored.and_then(|member| member.heartbeat) {
+            Some(_) => options.scout_delay.max(options.scout_timeout),
+            None => options.scout_delay + options.scout_timeout,
+        }
+    }
+
+    async fn start(
+        &self,
+        id: &Label,
+        claim: &Claim,
+        stored: Option<&MemberCluster>,
+        failures: &mpsc::Sender<SinkError>,
+    ) -> Work {
+        let (members, options) = (self.members, &self.members.options);
+        let (api, secrets) = match kubeconfig::connect(&claim.credentials).await {
+            Ok((api, secrets)) => (api, Arc::from(secrets)),
+            Err(cause) => return Work::Unusable(claim.credentials.clone(), cause),
+        };
+        let informers = options.kinds.iter().map(|&kind| {
+            let informer = Informer::new(
+                Arc::clone(&api),
+                kind,
+                Arc::clone(&options.intake),
+                options.resync,
+            )
+            .of(Cluster::Member(id.clone()));
+            let report = Report::new(
+                informer.id(),
+                members
+                    .metrics
+                    .source(&informer.id(), informer.has_bcs_objects()),
+            );
+            (
+                informer,
+                members.roster.enter(report.hiding(Arc::clone(&secrets))),
+            )
+        });
+        let scout = Scout::new(
+            informers.collect(),
+            options.scout_timeout,
+            Instant::now() + self.grace(stored),
+        );
+        tracing::info!(cluster = %id, origin = %claim.origin, "following a member cluster");
+        let (running, sink, failures) =
+            (Arc::clone(&scout), Arc::clone(&self.sink), failures.clone());
+        let task = tokio::spawn(async move {
+            let Err(error) = running.run(&*sink).await;
+            let _ = failures.try_send(error);
+        });
+        Work::Scouting(
+            claim.credentials.clone(),
+            scout,
+            AbortOnDropHandle::new(task),
+        )
+    }
+
+    async fn purge(&self, id: &Label) -> Result<(), SinkError> {
+        let commands = self.sink.records().removal_of(id);
+        if !commands.is_empty() {
+            for command in commands {
+                self.sink.carry_out(command).await?;
+            }
+            tracing::info!(cluster = %id, "removed a member cluster");
+        }
+        Ok(())
+    }
+
+    fn sighting(
+        &self,
+        follower: &Follower,
+        records: &crate::model::Records,
+        stored: Option<&MemberCluster>,
+    ) -> Sighting {
+        match &follower.work {
+            Work::Scouting(_, scout, _) => scout.sighting(records),
+            Work::Unusable(_, cause) => Sighting::Unusable(cause.clone()),
+            Work::Stranded => {
+                let is_overdue = follower.started_at.elapsed() >= self.grace(stored);
+                let why = match (&follower.origin, &self.members.options.home) {
+                    (MemberOrigin::Flag, _) | (_, None) => {
+                        "the leader's flags do not have it; DELETE /v1/clusters/<id> removes it"
+                    }
+                    _ => "the leader cannot read its kubeconfig; see the source member.clusters",
+                };
+                Sighting::Followed {
+                    has_synced: None,
+                    heartbeat: None,
+                    is_overdue,
+                    trouble: is_overdue.then(|| why.into()),
+                }
+            }
+        }
+    }
+
+    /// Reports how the lists fare. Returns whether the members are known as well as they can be.
+    fn is_informed(&self, claims: &Claims) -> bool {
+        let error = self
+            .mirrors
+            .iter()
+            .find_map(|mirror| mirror.borrow().error.clone());
+        let (report, error) = (&self.members.report, error.as_ref());
+        match error {
+            Some(error) if report.error().as_ref() != Some(error) => {
+                report.failed(&std::io::Error::other(error.clone()))
+            }
+            Some(_) => {}
+            None => report.recovered(),
+        }
+        let has_synced = self.sink.records().synced_at(&report.source).is_some();
+        self.members.options.home.is_none()
+            || (claims.are_answered && (error.is_none() || !has_synced))
+    }
+
+    async fn record_states(&self) -> Result<Infallible, SinkError> {
+        let mut all_written_at: Option<Instant> = None;
+        loop {
+            sleep(JUDGE_INTERVAL).await;
+            let followers = self.followers.lock().await;
+            let (records, now) = (self.sink.records(), Timestamp::from(SystemTime::now()));
+            let claims = self.claims.load_full();
+            let is_whole = self.is_informed(&claims)
+                && claims.by_id.keys().all(|id| followers.contains_key(id));
+            let is_due = all_written_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_INTERVAL);
+            let mut changes = Vec::new();
+            for (id, follower) in followers.iter() {
+                let stored = records.member(id);
+                if stored.is_none() && matches!(follower.work, Work::Stranded) {
+                    continue;
+                }
+                let member = judge(
+                    id,
+                    &follower.origin,
+                    stored,
+                    self.sighting(follower, &records, stored),
+                    now,
+                );
+                let is_news = stored.is_none_or(|old| {
+                    *old != MemberCluster {
+                        heartbeat: old.heartbeat,
+                        ..member.clone()
+                    }
+                });
+                log_change(stored, &member);
+                if is_news || (is_due && stored != Some(&member)) {
+                    changes.push(Change::Put(
+                        MemberCluster::object_id(id),
+                        Arc::new(Object::Member(member.into())),
+                    ));
+                }
+            }
+            let is_first = is_whole && records.synced_at(&MemberCluster::source()).is_none();
+            if !changes.is_empty() || is_first || (is_due && is_whole) {
+                let synced_at = is_whole.then_some(now);
+                self.sink
+                    .commit(Batch {
+                        source: MemberCluster::source(),
+                        changes,
+                        synced_at,
+                        version: None,
+                    })
+                    .await?;
+                all_written_at = if is_due {
+                    Some(Instant::now())
+                } else {
+                    all_written_at
+                };
+            }
+        }
+    }
+}
+
+fn log_change(old: Option<&MemberCluster>, new: &MemberCluster) {
+    let (cluster, state, reason) = (new.id.as_str(), new.health.as_str(), new.reason.as_deref());
+    match new.health {
+        same if old.is_some_and(|old| old.health == same) => {}
+        Health::Processing | Health::Normal => {
+            tracing::info!(cluster, state, "a member cluster's state changed")
+        }
+        Health::Abnormal | Health::InitFailed => {
+            tracing::warn!(cluster, state, reason, "a member cluster's state changed")
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Makes a client from a kubeconfig that an API object holds. Whoever wrote it must not get to run
+//! or read anything here, and no message may quote it.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{AuthInfo, Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+
+use super::claims::Credentials;
+use crate::source::api::client_of;
+use crate::source::files::decode_text;
+use crate::source::{Api, ApiAccess};
+
+/// The way to the API server, and the secrets that it sends.
+pub async fn connect(credentials: &Credentials) -> Result<(Arc<Api>, Vec<String>), String> {
+    match credentials {
+        Credentials::Missing(field) => Err(format!("{field} is missing or empty")),
+        Credentials::Given(encoded) => connect_given(encoded)
+            .await
+            .map_err(|cause| format!("the kubeconfig is refused: {cause}")),
+        Credentials::File(path) => {
+            let api = Api::connect(ApiAccess::Kubeconfig {
+                path: path.clone(),
+                context: None,
+            })
+            .await;
+            let secrets = Kubeconfig::read_from(path).map(|file| secrets_of(&file));
+            Ok((
+                api.map_err(|error| error.to_string())?,
+                secrets.unwrap_or_default(),
+            ))
+        }
+    }
+}
+
+async fn connect_given(encoded: &str) -> Result<(Arc<Api>, Vec<String>), String> {
+    let mut file = parse(encoded)?;
+    if let Some(field) = forbidden_field(&file) {
+        return Err(format!(
+            "it has {field}; one from an API object must hold its credentials itself, as `kubectl config view --minify --flatten` prints them"
+        ));
+    }
+    if let ([only], None | Some("")) = (&file.contexts[..], file.current_context.as_deref()) {
+        file.current_context = Some(only.name.clone());
+    }
+    let secrets = secrets_of(&file);
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    let config = config.map_err(|error| match error {
+        KubeconfigError::CurrentContextNotSet | KubeconfigError::LoadContext(_) => {
+            "its current-context is missing, or names no context"
+        }
+        KubeconfigError::LoadClusterOfContext(_) => "its context names no cluster",
+        KubeconfigError::MissingClusterUrl | KubeconfigError::ParseClusterUrl(_) => {
+            "its server is missing, or is no URL"
+        }
+        KubeconfigError::ParseProxyUrl(_) => "its proxy-url is no URL",
+        _ => "its certificate-authority-data is no PEM certificate in base64",
+    })?;
+    if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
+        return Err("its server must begin with https://".into());
+    }
+    let client = client_of(config)
+        .map_err(|_| "its token, its certificates, its key or its proxy cannot be used")?;
+    Ok((Api::fixed(client), secrets))
+}
+
+fn parse(encoded: &str) -> Result<Kubeconfig, String> {
+    let bytes = BASE64_STANDARD
+        .decode(encoded.split_whitespace().collect::<String>())
+        .map_err(|_| "it is not in base64")?;
+    let text = decode_text(bytes)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .ok_or("it is empty, or is not text")?;
+    let value: Value = serde_saphyr::from_str(&text).map_err(|error| match error.location() {
+        Some(at) => format!("line {} is not YAML", at.line()),
+        None => "it is not YAML".into(),
+    })?;
+    if value.is_string() {
+        return Err("it is one word, so it may be in base64 twice".into());
+    }
+    serde_json::from_value(value).map_err(|_| "its fields are not those of a kubeconfig".into())
+}
+
+fn users(file: &Kubeconfig) -> impl Iterator<Item = &AuthInfo> {
+    file.auth_infos
+        .iter()
+        .filter_map(|each| each.auth_info.as_ref())
+}
+
+/// In any context, used or not.
+fn forbidden_field(file: &Kubeconfig) -> Option<&'static str> {
+    let of_users = users(file).flat_map(|user| {
+        [
+            (user.exec.is_some(), "exec, which runs a command"),
+            (
+                user.auth_provider.is_some(),
+                "auth-provider, which can run a command",
+            ),
+            (
+                user.token_file.is_some(),
+                "tokenFile, which names a local file",
+            ),
+            (
+                user.client_certificate.is_some(),
+                "client-certificate, which names a local file",
+            ),
+            (
+                user.client_key.is_some(),
+                "client-key, which names a local file",
+            ),
+        ]
+    });
+    let clusters = file
+        .clusters
+        .iter()
+        .filter_map(|each| each.cluster.as_ref());
+    let of_clusters = clusters.map(|cluster| {
+        (
+            cluster.certificate_authority.is_some(),
+            "certificate-authority, which names a local file",
+        )
+    });
+    of_users
+        .chain(of_clusters)
+        .find_map(|(is_set, field)| is_set.then_some(field))
+}
+
+/// As a request has them.
+fn secrets_of(file: &Kubeconfig) -> Vec<String> {
+    let of_user = |user: &AuthInfo| {
+        let [token, password] = [&user.token, &user.password]
+            .map(|each| Some(each.as_ref()?.expose_secret().trim().to_owned()));
+        let basic = user
+            .username
+            .as_ref()
+            .zip(password.as_ref())
+            .map(|(name, password)| BASE64_STANDARD.encode(format!("{name}:{password}")));
+        [token, password, basic]
+    };
+    users(file)
+        .flat_map(of_user)
+        .flatten()
+        .filter(|secret| !secret.is_empty())
+        .collect()
+}

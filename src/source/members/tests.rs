@@ -1,0 +1,237 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::claims::{Claims, Credentials};
+use super::health::{Sighting, judge};
+use super::*;
+use crate::model::{Health, MemberOrigin, Timestamp};
+use crate::source::api::Mirrored;
+
+const SECRET: &str = "s3cret-t0ken-of-some-length";
+
+fn kubeconfig(cluster: &str, user: &str) -> String {
+    format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'http://127.0.0.1:1', {cluster}}}}}]\nusers: [{{name: u, user: {{{user}}}}}]\n"
+    )
+}
+
+async fn refusal(bytes: impl AsRef<[u8]>) -> Option<String> {
+    kubeconfig::connect(&Credentials::Given(BASE64_STANDARD.encode(bytes)))
+        .await
+        .err()
+}
+
+#[tokio::test]
+async fn a_kubeconfig_from_an_object_runs_nothing_reads_nothing_and_is_never_quoted() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mark, token) = (folder.path().join("ran"), format!("token: {SECRET}"));
+    let exec = format!(
+        "exec: {{apiVersion: client.authentication.k8s.io/v1, command: touch, args: [{mark:?}]}}"
+    );
+    let good = kubeconfig("", &token);
+    for (text, cause) in [
+        (kubeconfig("", &exec), "has exec"),
+        (
+            good.replace(
+                "users: [",
+                &format!("users: [{{name: unused, user: {{{exec}}}}}, "),
+            ),
+            "has exec",
+        ),
+        (
+            kubeconfig(
+                "",
+                &format!(
+                    "auth-provider: {{name: gcp, config: {{cmd-path: touch, cmd-args: {mark:?}}}}}"
+                ),
+            ),
+            "has auth-provider",
+        ),
+        (kubeconfig("", "tokenFile: token"), "has tokenFile"),
+        (
+            kubeconfig("", "client-certificate: a.crt"),
+            "has client-certificate",
+        ),
+        (kubeconfig("", "client-key: a.key"), "has client-key"),
+        (
+            kubeconfig("certificate-authority: ca.crt", &token),
+            "has certificate-authority",
+        ),
+        (
+            kubeconfig(&format!("certificate-authority-data: {SECRET}"), &token),
+            "certificate-authority-data is no PEM",
+        ),
+        (
+            kubeconfig("", &format!("token: \"{SECRET}\\n{SECRET}\"")),
+            "its token",
+        ),
+        (kubeconfig("", &format!("token: [{SECRET}]")), "its fields"),
+        (
+            kubeconfig("", &format!("token: {SECRET}: ]")),
+            "line 4 is not YAML",
+        ),
+        (
+            good.replace("current-context: c", &format!("current-context: {SECRET}")),
+            "current-context",
+        ),
+        (
+            good.replace("http://127.0.0.1:1", "127.0.0.1:1"),
+            "must begin with https://",
+        ),
+        (BASE64_STANDARD.encode(&good), "base64 twice"),
+        (" ".into(), "empty"),
+    ] {
+        let message = refusal(&text).await.unwrap_or_default();
+        assert!(
+            message.contains(cause) && !message.contains("s3cret"),
+            "{message:?} for {text}"
+        );
+    }
+    assert!(!mark.exists());
+}
+
+#[tokio::test]
+async fn a_kubeconfig_is_read_as_editors_save_it() {
+    let good = kubeconfig("", &format!("token: {SECRET}"));
+    let utf16 = format!("\u{feff}{good}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect::<Vec<_>>();
+    assert_eq!(refusal(utf16).await, None);
+    for text in [
+        format!("\u{feff}---\n{good}").replace('\n', "\r\n"),
+        good.replace("current-context: c\n", ""),
+        good.replace(SECRET, &format!("\"{SECRET}\\n\"")),
+    ] {
+        assert_eq!(refusal(&text).await, None, "{text}");
+    }
+}
+
+#[test]
+fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_older_secret_counts() {
+    let mirrored = |objects: &[(&str, &str, u32)]| {
+        let object = |(name, id, year): &(&str, &str, u32)| {
+            let metadata = json!({"name": name, "labels": {claims::ID_LABEL: id}, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
+            (
+                name.to_string(),
+                Arc::new(serde_json::from_value(json!({ "metadata": metadata })).unwrap()),
+            )
+        };
+        Mirrored {
+            objects: objects.iter().map(object).collect(),
+            ..Mirrored::default()
+        }
+    };
+    let options = MemberOptions {
+        local_id: Label::LOCAL,
+        home: None,
+        files: vec![("a".parse().unwrap(), "a.yaml".into())],
+        kinds: Vec::new(),
+        intake: Arc::default(),
+        resync: Duration::MAX,
+        scout_delay: Duration::MAX,
+        scout_timeout: Duration::MAX,
+    };
+    let clusters = mirrored(&[
+        ("a", "", 2020),
+        ("b", "", 2024),
+        ("x.y", "", 2020),
+        ("local", "", 2020),
+    ]);
+    let secrets = mirrored(&[
+        ("b", "B", 2020),
+        ("c-new", "c", 2024),
+        ("c-old", "c", 2020),
+        ("empty", "", 2020),
+    ]);
+    let claims = Claims::of(&options, &clusters, &secrets);
+    let served = Vec::from_iter(
+        claims
+            .by_id
+            .iter()
+            .map(|(id, claim)| format!("{id} {}", claim.origin)),
+    );
+    assert_eq!(
+        served,
+        ["a --member-cluster", "b cluster/b", "c secret/c-old"]
+    );
+    let problems = claims
+        .problems
+        .iter()
+        .map(|(id, cause)| format!("{id}: {cause}"));
+    let expected = [
+        "cluster/a: the id a is a duplicate",
+        "cluster/local: the id local is the local",
+        "cluster/x.y: the id \"x.y\" is invalid",
+        "secret/b: the id b is a duplicate; cluster/b",
+        "secret/c-new: the id c is a duplicate",
+        "secret/empty: the id \"\" is invalid",
+    ];
+    itertools::zip_eq(problems, expected)
+        .for_each(|(problem, start)| assert!(problem.starts_with(start), "{problem}"));
+}
+
+#[test]
+fn a_state_changes_only_on_evidence() {
+    let seen = |heartbeat: Option<u64>, is_overdue, trouble: Option<&str>| Sighting::Followed {
+        has_synced: heartbeat.map(|_| true),
+        heartbeat: heartbeat.map(Timestamp),
+        is_overdue,
+        trouble: trouble.map(Into::into),
+    };
+    let mut last = None;
+    for (now, (sighting, health, reason, lost_at)) in (1..).zip([
+        (
+            seen(None, false, Some("refused")),
+            Health::Processing,
+            Some("refused"),
+            None,
+        ),
+        (seen(Some(2), false, None), Health::Normal, None, None),
+        // A new leader, and then trouble within the timeout.
+        (seen(None, false, None), Health::Normal, None, None),
+        (
+            seen(None, false, Some("refused")),
+            Health::Normal,
+            None,
+            None,
+        ),
+        (
+            seen(None, true, Some("refused")),
+            Health::Abnormal,
+            Some("refused"),
+            Some(5),
+        ),
+        // It answers, and is being listed again.
+        (
+            seen(None, false, None),
+            Health::Abnormal,
+            Some("refused"),
+            Some(5),
+        ),
+        (seen(Some(7), false, None), Health::Normal, None, Some(5)),
+        (
+            Sighting::Unusable("bad".into()),
+            Health::InitFailed,
+            Some("bad"),
+            Some(8),
+        ),
+        (seen(None, false, None), Health::Processing, None, Some(8)),
+    ]) {
+        let member = judge(
+            &Label::DEFAULT,
+            &MemberOrigin::Flag,
+            last.as_ref(),
+            sighting,
+            Timestamp(now),
+        );
+        assert_eq!(
+            (member.health, member.reason.as_deref(), member.lost_at),
+            (health, reason, lost_at.map(Timestamp)),
+            "step {now}"
+        );
+        assert_eq!(member.has_synced, now > 1);
+        last = Some(member);
+    }
+}

@@ -1,0 +1,55 @@
+//! What earlier releases stored. Each folder of `cases` has a data directory and a snapshot that one wrote.
+
+use std::fs;
+
+use crate::support::group::Group;
+use crate::support::repository;
+use crate::support::server::Server;
+
+/// Each folder, with the digest that its release reported.
+const STORED: [(&str, &str); 1] = [("format-1", "fe6fa336d2005d6ff3139db6177fed24")];
+
+fn check(server: &Server, digest: &str) {
+    server.check(
+        "web.shop.svc.local.bcs.com A => NOERROR 198.51.100.1 | 198.51.100.2
+         api.shop.svc.cluster.local A => NOERROR 10.96.0.7
+         job.c.bcscustom.com A        => NOERROR 192.0.2.44",
+    );
+    assert_eq!(server.status()["digest"], digest);
+}
+
+#[test]
+fn a_data_directory_of_each_format_opens_whole_and_is_marked_as_the_current_one() {
+    for (folder, digest) in STORED {
+        let group = Group::new(&[]);
+        let (stored, directory) = (
+            repository(&format!("tests/cases/{folder}/data")),
+            group.home.path().join("a"),
+        );
+        fs::create_dir(&directory).unwrap();
+        for file in fs::read_dir(stored).unwrap().map(Result::unwrap) {
+            fs::write(
+                directory.join(file.file_name()),
+                fs::read(file.path()).unwrap(),
+            )
+            .unwrap();
+        }
+        for _ in 0..2 {
+            check(&group.spawn("a", &[]).ready(), digest);
+            assert_eq!(fs::read_to_string(directory.join("format")).unwrap(), "2\n");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_of_each_format_is_restored_whole() {
+    for (folder, digest) in STORED {
+        let group = Group::new(&[]);
+        group.home.write(
+            "snapshot",
+            fs::read(repository(&format!("tests/cases/{folder}/snapshot"))).unwrap(),
+        );
+        group.run("snapshot restore snapshot --data-dir a").unwrap();
+        check(&group.spawn("a", &[]).ready(), digest);
+    }
+}

@@ -1,0 +1,227 @@
+//! A member is added, lost, recovered, given new credentials and removed.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::*;
+use crate::support::kube::{RBAC, TOKENS};
+
+const WEB: &str = "web.shop.svc.east.bcs.com";
+const UNION: &str = "web.shop.svc.clusterset.local";
+
+/// Kills the leader, waits for the next, and starts it again. `check` must hold all the while.
+fn change_leader(group: &mut Group, check: impl Fn(&crate::support::server::Server)) {
+    let old = group.settled(3);
+    group.kill(&old);
+    wait_for(true, || {
+        group.nodes.values().for_each(&check);
+        group
+            .nodes
+            .values()
+            .any(|node| node.status()["role"] == "leader")
+    });
+    group.start(&old, &[]);
+}
+
+/// With the default scout, and no resync to cover for anything.
+fn life(changes_leader: bool) {
+    let (home, mut east) = (home(), Cluster::with_crds());
+    install_kubecube(&home);
+    home.apply(&exported("192.0.2.1"));
+    east.apply(&(exported("192.0.2.2") + &endpoint("old", &["192.0.2.3"])));
+    east.create_service("shop/api", "10.96.0.9");
+    let mut group = watching(&home, &[]).of_three();
+    all_answer(&group, UNION, "NOERROR 192.0.2.1");
+    all_answer(&group, WEB, "REFUSED");
+    let disturb = |group: &mut Group, own: Option<&str>| {
+        if changes_leader {
+            change_leader(group, |node| {
+                assert_eq!(node.ask("web.shop.svc.home.bcs.com"), "NOERROR 192.0.2.1");
+                own.inspect(|own| assert_eq!(node.ask(WEB), *own));
+            });
+        }
+    };
+    let took = |what: &str, since: Instant| {
+        println!("{what} after {:?}", since.elapsed());
+        since.elapsed()
+    };
+
+    home.apply(&kubecube_cluster("east", &east.whole_kubeconfig(TOKENS[0])));
+    let added = Instant::now();
+    disturb(&mut group, None);
+    all_answer(&group, WEB, "NOERROR 192.0.2.2");
+    assert!(took("served", added) < Duration::from_secs(5) || changes_leader);
+    all_answer(&group, "api.shop.svc.east.bcs.com", "NOERROR 10.96.0.9");
+    all_answer(&group, UNION, "NOERROR 192.0.2.1 | 192.0.2.2");
+    all_answer(&group, "api.shop.svc.clusterset.local", "NXDOMAIN");
+
+    east.stop();
+    let lost = Instant::now();
+    if changes_leader {
+        // The worst moment is when the old leader's scout has done most of its waiting.
+        let leader = &group.nodes[&group.settled(3)];
+        wait_for(true, || {
+            leader.cluster("east")["heartbeatAgeSeconds"].as_f64() > Some(8.0)
+        });
+    }
+    disturb(&mut group, Some("NOERROR 192.0.2.2"));
+    all_say(&group, "east", "abnormal");
+    assert!(took("abnormal", lost) < Duration::from_secs(25));
+    for node in group.nodes.values() {
+        assert_eq!(
+            [node.ask(WEB), node.ask(UNION)],
+            ["NOERROR 192.0.2.2", "NOERROR 192.0.2.1"]
+        );
+        assert_eq!(
+            (node.get("/ready").0, &node.cluster("home")["state"]),
+            (200, &json!("normal"))
+        );
+        assert_eq!(
+            node.metric("bcsdns_cluster_state", &["cluster=\"east\"", "abnormal"]),
+            1.0
+        );
+        assert!(node.metric("bcsdns_cluster_heartbeat_age_seconds", &["east"]) >= 10.0);
+        let (status, why) = (node.run("status"), node.run(&format!("explain {UNION}")));
+        assert!(
+            status.contains("east abnormal cluster/east")
+                && status.contains("cannot reach the API server"),
+            "{status}"
+        );
+        assert!(
+            why.contains("The cluster east is abnormal, and it is left out."),
+            "{why}"
+        );
+    }
+
+    east.start_elsewhere();
+    east.delete_endpoint("old");
+    east.apply(&exported("192.0.2.4"));
+    east.start();
+    let back = Instant::now();
+    disturb(&mut group, None);
+    for node in group.nodes.values() {
+        wait_for("NOERROR 192.0.2.1 | 192.0.2.4", || {
+            let union = node.ask(UNION);
+            assert!(
+                !union.contains("192.0.2.2"),
+                "it came back before it was repaired"
+            );
+            union
+        });
+        assert_eq!(node.ask("old.shop.svc.east.bcs.com"), "NXDOMAIN");
+    }
+    took("repaired", back);
+
+    home.kubectl(&["delete", "cluster", "east"], "");
+    let removed = Instant::now();
+    disturb(&mut group, None);
+    all_answer(&group, WEB, "REFUSED");
+    took("gone", removed);
+    all_answer(&group, UNION, "NOERROR 192.0.2.1");
+    for node in group.nodes.values() {
+        wait_for("", || node.names("services?cluster=east"));
+        wait_for(false, || node.get("/metrics").1.contains("\"east"));
+    }
+}
+
+#[test]
+#[ignore = "needs real API servers: run scripts/e2e"]
+fn a_member_is_served_left_out_when_lost_repaired_when_back_and_gone_when_removed() {
+    life(false);
+}
+
+#[test]
+#[ignore = "needs real API servers: run scripts/e2e"]
+fn a_change_of_leader_in_the_middle_of_each_step_loses_nothing() {
+    life(true);
+}
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
+fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_secret() {
+    let mut home = home();
+    home.apply(&exported("192.0.2.1"));
+    let secret = |id: &str, token| Cluster::member_secret(id, id, &home.whole_kubeconfig(token));
+    home.apply(&secret("west", TOKENS[0]));
+    let mut group = watching(&home, &["--scout-delay", "1s", "--scout-timeout", "3s"]).of_three();
+    let (web, answer) = ("web.shop.svc.west.bcs.com", "NOERROR 192.0.2.1");
+    all_say(&group, "west", "normal");
+
+    let leader = &group.nodes[&group.settled(3)];
+    let renewed = RBAC.replace(
+        "[{kind: User, name: bcsdns}]",
+        "[{kind: User, name: bcsdns}, {kind: User, name: renewed}]",
+    );
+    home.apply(&renewed);
+    home.apply(&secret("west", TOKENS[1]));
+    let rotated =
+        humantime::format_rfc3339_millis(SystemTime::now() + Duration::from_secs(1)).to_string();
+    wait_for(true, || {
+        group
+            .nodes
+            .values()
+            .for_each(|node| assert_eq!(node.ask(web), answer));
+        let west = leader.cluster("west");
+        assert_eq!(west["state"], "normal");
+        west["lastHeartbeat"].as_str() > Some(&rotated)
+    });
+    // Only the new credentials lose their rights.
+    home.apply(RBAC);
+    all_say(&group, "west", "abnormal");
+    assert!(
+        leader.cluster("west")["reason"]
+            .as_str()
+            .unwrap()
+            .contains("User \"renewed\" cannot list")
+    );
+    home.apply(&renewed);
+    all_say(&group, "west", "normal");
+
+    group.kill("a");
+    group.kill("b");
+    home.apply(&(secret("north", TOKENS[0]) + &endpoint("new", &["192.0.2.5"])));
+    let names = ["new.shop.svc.west.bcs.com", "new.shop.svc.north.bcs.com"];
+    names
+        .iter()
+        .for_each(|name| all_answer(&group, name, "NOERROR 192.0.2.5"));
+    group.start("a", &[]);
+    group.start("b", &[]);
+    wait_for(false, || {
+        assert_eq!(
+            names.map(|name| group.nodes["c"].ask(name)),
+            ["NOERROR 192.0.2.5"; 2]
+        );
+        group.nodes["c"].status()["role"] == "detached"
+    });
+    all_say(&group, "north", "normal");
+
+    group.nodes.clear();
+    home.kubectl(&["delete", "secret", "west"], "");
+    home.stop();
+    for name in ["a", "b", "c"] {
+        assert_eq!(group.start(name, &[]).ask(web), answer);
+    }
+    all_say(&group, "west", "abnormal");
+    all_answer(&group, web, answer);
+    home.start();
+    all_answer(&group, web, "REFUSED");
+    all_say(&group, "north", "normal");
+    let node = &group.nodes["a"];
+    wait_for("new web", || {
+        node.names("services?cluster=north,west&namespace=shop")
+    });
+    let (mut listed, mut token) = (Vec::new(), json!(""));
+    while let Some(next) = token.as_str() {
+        let page = node.json(&format!(
+            "/v1/services?cluster=*&namespace=shop&limit=1&continue={next}"
+        ));
+        listed.push(
+            page["items"][0]["domain"]
+                .as_str()
+                .unwrap()
+                .replace(".shop.svc", "")
+                .replace(".bcs.com.", ""),
+        );
+        token = page["continue"].clone();
+    }
+    assert_eq!(listed, ["new.home", "web.home", "new.north", "web.north"]);
+}
