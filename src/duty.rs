@@ -28,7 +28,12 @@ pub async fn run(node: Arc<Node>, sources: Sources, members: Option<Members>) {
     let members_alone = members
         .iter()
         .map(|members| follow_members_alone(&node, members));
+    let operator = node
+        .operator
+        .iter()
+        .map(|operator| operator.run(&node.replica));
     tokio::join!(
+        join_all(operator),
         lead(&node, &sources, members.as_ref()),
         join_all(alone),
         join_all(members_alone)

@@ -31,6 +31,7 @@ mod http;
 mod listen;
 mod metrics;
 mod model;
+mod operator;
 mod pem;
 mod replica;
 mod resolve;

@@ -27,6 +27,8 @@ pub fn fifty() {
         "--kubeconfig",
         &api.admin_kubeconfig,
         "--watch-clusters",
+        "--own-namespace",
+        "bcsdns",
         "--workers",
         "1",
     ];

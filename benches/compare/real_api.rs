@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::load::in_parallel;
 use crate::support::http;
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::process::Process;
 use crate::world::{NAMESPACES, SERVICES, Service, namespace};
 
@@ -27,7 +27,7 @@ impl RealApi {
 
     pub fn with(services: u32) -> Self {
         let cluster = Cluster::bare();
-        cluster.apply(RBAC);
+        cluster.grant("overlays/pods");
         let api = Self {
             kubeconfig: cluster.kubeconfig.clone(),
             admin_kubeconfig: cluster.admin_kubeconfig(),

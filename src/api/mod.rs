@@ -37,6 +37,7 @@ pub use tls::DomainsTls;
 
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
+use crate::operator::Operator;
 use crate::replica::{Applied, Backup, Replica};
 use crate::serve::Backend;
 use crate::source::{Report, Roster};
@@ -54,6 +55,7 @@ pub struct Node {
     /// One for each source that this node is configured with.
     pub reports: Vec<Arc<Report>>,
     pub roster: Arc<Roster>,
+    pub operator: Option<Operator>,
     pub token_file: Option<std::path::PathBuf>,
     pub domains_are_open: bool,
     pub registry: Registry,
@@ -106,6 +108,9 @@ impl Node {
         }
         if !applied.complete {
             return Some("not caught up with the group".into());
+        }
+        if self.operator.as_ref().is_some_and(Operator::is_starting) {
+            return Some("giving the group a moment to bring this node up to date".into());
         }
         let waiting = self
             .reports

@@ -10,6 +10,7 @@ use super::Node;
 use crate::forward::UpstreamStatus;
 use crate::metrics::ControlMetrics;
 use crate::model::{DomainEntry, Health, Label, MemberCluster, Records, SourceId, Timestamp};
+use crate::operator::{Condition, Operator, Phase};
 use crate::replica::{GroupStatus, Role};
 use crate::source::{Problem, Report};
 
@@ -25,6 +26,8 @@ pub struct Status {
     ready: bool,
     applied: u64,
     digest: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stateful_set: Option<Condition>,
     clusters: Vec<ClusterStatus>,
     sources: Vec<SourceStatus>,
     upstreams: Vec<UpstreamStatus>,
@@ -183,6 +186,7 @@ impl Status {
             digest: applied.records.digest().to_string(),
             clusters: std::iter::once(local).chain(members).collect(),
             sources,
+            stateful_set: node.operator.as_ref().and_then(Operator::condition),
             custom_messages: records.count(&custom),
             reload_error: settings.reload_error.clone(),
             upstreams: settings
@@ -216,6 +220,20 @@ impl Status {
             if let Some(lag) = member.lag {
                 let gauge = metrics.lag.with_label_values(&[&member.node]);
                 gauge.set(lag as i64);
+            }
+        }
+        if let Some(condition) = &self.stateful_set {
+            for phase in Phase::ALL {
+                metrics
+                    .phase
+                    .with_label_values(&[format!("{phase:?}")])
+                    .set((phase == condition.phase).into());
+            }
+            for (state, nodes) in condition.members.lists() {
+                metrics
+                    .members
+                    .with_label_values(&[state])
+                    .set(nodes.len() as i64);
             }
         }
         metrics.cluster_state.reset();

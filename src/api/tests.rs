@@ -34,6 +34,7 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
         heavy: Heavy::default(),
         rates: Rates::default(),
         token_file: None,
+        operator: None,
         domains_are_open,
         metrics: Arc::new(ControlMetrics::register(&registry).unwrap()),
         registry,

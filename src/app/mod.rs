@@ -20,6 +20,7 @@ use crate::config::{Config, NodeFlags};
 use crate::duty::{self, Sources};
 use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
+use crate::operator::Operator;
 use crate::replica::{self, Replica};
 use crate::serve::{DnsServer, EMBEDDED_SERVER, Sockets};
 use crate::source::{Members, Report, Roster, Source};
@@ -78,6 +79,7 @@ impl App {
         });
         let (expected, home) = open::sources(flags, &config, &mut sources).await?;
         let members = open::members(flags, &config, &home)?;
+        let own_objects = open::own_objects(flags, &home)?;
         let (sources, workers) = (Sources::from(sources), flags.workers());
         let addresses = if subscriber.is_some() {
             Vec::new()
@@ -163,7 +165,12 @@ impl App {
         let reports = reports
             .chain(members.iter().map(|members| Arc::clone(&members.report)))
             .collect();
+        let operator = own_objects.zip(peer).map(|(objects, peer)| {
+            let ids = sources.iter().map(|source| source.id()).collect();
+            Operator::new(objects, peer, flags.learner, ids, Arc::clone(&metrics))
+        });
         let node = Arc::new(Node {
+            operator,
             replica,
             settings: ArcSwap::from_pointee(answering.settings(&config).map_err(Error::setting)?),
             store: Arc::clone(&lasting.store),
@@ -279,6 +286,9 @@ impl App {
 
     pub async fn shutdown(mut self) {
         self.drain();
+        if let Some(operator) = &self.node.operator {
+            operator.linger(&self.node.replica).await;
+        }
         self.sources.abort();
         self.node.replica.shutdown().await;
         if let Some(dns) = self.dns {

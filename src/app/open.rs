@@ -11,8 +11,9 @@ use crate::Error;
 use crate::api::Routes;
 use crate::config::{Config, NodeFlags, Watch};
 use crate::listen::{self, BindError};
+use crate::operator::{OwnObjects, ordinal};
 use crate::replica::{Peering, Tls};
-use crate::source::{self, Api, Folder, Informer, MemberOptions, Source, WithHistory};
+use crate::source::{self, Api, ConfigMaps, Folder, Informer, MemberOptions, Source, WithHistory};
 use crate::store::Expected;
 
 const MAX_TCP_CONNECTIONS: usize = 8192;
@@ -57,8 +58,6 @@ pub async fn sources(
         }
         last = Some((watch, api));
     }
-    // No service's name waits for pods. They come from where Services do, if those are watched.
-    expected.services = sources.iter().map(|source| source.id()).collect();
     let home = match &last {
         Some((_, api)) => {
             let given = flags.own_namespace.as_ref().map(ToString::to_string);
@@ -70,6 +69,18 @@ pub async fn sources(
         }
         None => None,
     };
+    if flags.zone_configmaps {
+        let (api, namespace) = needed(&home, "--zone-configmaps")?.clone();
+        let maps = ConfigMaps {
+            api,
+            namespace,
+            intake: Arc::clone(&intake),
+        };
+        expected.zones.push(maps.id());
+        sources.push(Box::new(maps));
+    }
+    // No service's name waits for pods. They come from where Services do, if those are watched.
+    expected.services = sources.iter().map(|source| source.id()).collect();
     match last {
         _ if !config.watches_pods() => {}
         Some((watch, api)) => {
@@ -89,6 +100,27 @@ fn needed<'a>(home: &'a Option<Home>, flag: &str) -> Result<&'a Home, Error> {
             "{flag} needs an API server; add --kubeconfig or --in-cluster"
         ))
     })
+}
+
+/// Nothing without `--statefulset`.
+pub fn own_objects(flags: &NodeFlags, home: &Option<Home>) -> Result<Option<OwnObjects>, Error> {
+    let (Some(set), node) = (
+        flags.statefulset.as_ref().map(ToString::to_string),
+        flags.node_name(),
+    ) else {
+        return Ok(None);
+    };
+    if !flags.learner && ordinal(&set, &node).is_none() {
+        return Err(Error::setting(format!(
+            "--statefulset: {node:?} is no pod of {set}; give the pod's name with --node-id, or add --learner"
+        )));
+    }
+    let (api, namespace) = needed(home, "--statefulset")?.clone();
+    Ok(Some(OwnObjects {
+        api,
+        namespace,
+        set,
+    }))
 }
 
 /// Nothing if no flag asks for member clusters.
@@ -158,7 +190,7 @@ pub fn http(config: &Config) -> Result<Vec<(TcpListener, Routes)>, Error> {
 
 /// Opens the peer listener, if there is to be one.
 pub fn peering(flags: &NodeFlags) -> Result<Option<Peering>, Error> {
-    if flags.learner && flags.join.is_empty() {
+    if flags.learner && flags.join.is_empty() && flags.statefulset.is_none() {
         return Err(Error::setting(
             "a learner cannot start a group; name a member with --join",
         ));
@@ -182,7 +214,7 @@ pub fn peering(flags: &NodeFlags) -> Result<Option<Peering>, Error> {
     let tls = flags
         .peer_tls_dir
         .as_deref()
-        .map(Tls::load)
+        .map(|folder| Tls::load(folder, flags.statefulset.is_some()))
         .transpose()
         .map_err(Error::setting)?;
     let mut all = [listen, advertised].into_iter().chain(flags.join.clone());
@@ -198,6 +230,7 @@ pub fn peering(flags: &NodeFlags) -> Result<Option<Peering>, Error> {
         listener,
         tls,
         join: flags.join.clone(),
+        is_steered: flags.statefulset.is_some(),
         learner: flags.learner,
         learner_timeout: flags.learner_timeout(),
     }))

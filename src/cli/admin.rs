@@ -1,5 +1,6 @@
 //! The commands that show and manage a running group.
 
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -25,9 +26,9 @@ pub enum MemberCommand {
 
 #[derive(clap::Subcommand)]
 pub enum SnapshotCommand {
-    /// Copy a running node's records to a file; it needs no quorum
+    /// Copy a running node's records to a file, or with - to standard output; it needs no quorum
     Save { file: PathBuf },
-    /// Make an empty data directory a new group of one, with a file's records
+    /// Make an empty data directory a new group of one, with a file's records; - is standard input
     Restore {
         file: PathBuf,
         /// The directory
@@ -45,13 +46,20 @@ impl Target {
     pub fn snapshot(&self, command: &SnapshotCommand) -> Result<(), Failure> {
         let (SnapshotCommand::Save { file } | SnapshotCommand::Restore { file, .. }) = command;
         let unusable = |cause: &dyn std::error::Error| format!("cannot use {file:?}: {cause}");
+        let is_piped = file == Path::new("-");
         let bytes = match command {
             SnapshotCommand::Save { .. } => self.call(Method::GET, "/v1/snapshot")?,
+            SnapshotCommand::Restore { .. } if is_piped => {
+                let mut bytes = Vec::new();
+                io::stdin().read_to_end(&mut bytes)?;
+                bytes.into()
+            }
             SnapshotCommand::Restore { .. } => fs::read(file).map_err(|e| unusable(&e))?.into(),
         };
         let backup = Backup::decode(&bytes).map_err(|cause| unusable(&cause))?;
         let objects = backup.object_count();
         let done = match command {
+            SnapshotCommand::Save { .. } if is_piped => return Ok(io::stdout().write_all(&bytes)?),
             SnapshotCommand::Save { .. } => {
                 replace(file, &bytes).map_err(|cause| unusable(&cause))?;
                 let status = self.fetch("/v1/status")?;
@@ -84,6 +92,12 @@ impl Target {
             "node role leader term ready applied digest error joinError reloadError".split(' ');
         let summary = keys.filter(|key| status.get(key).is_some());
         let summary = summary.map(|key| vec![key.into(), cell(&status[key])]);
+        let set = ["phase", "reason"].map(|key| (key, &status["statefulSet"][key]));
+        let summary = summary.chain(
+            set.into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| vec![key.into(), cell(value)]),
+        );
         let columns = [
             "name",
             "state",

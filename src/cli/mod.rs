@@ -1,6 +1,7 @@
 //! The command line, and all that belongs to a process rather than a server: logs and signals.
 
 mod admin;
+mod certificates;
 mod check;
 mod client;
 mod coredns;
@@ -67,6 +68,8 @@ enum Command {
         #[command(flatten)]
         target: client::Target,
     },
+    /// Write new certificates for --peer-tls-dir, unless the folder has some
+    Certificates { folder: std::path::PathBuf },
     /// Print the BcsService and BcsEndpoint definitions, for `kubectl apply -f -`
     Crds,
     /// Print the script that completes these commands in a shell
@@ -96,6 +99,7 @@ pub fn main() -> ExitCode {
         Command::Snapshot { command, target } => target.snapshot(&command),
         Command::Get(get) => get.run(),
         Command::Explain(explain) => explain.run(),
+        Command::Certificates { folder } => certificates::write(&folder),
         Command::Crds => print_crds(),
         Command::Completions { shell } => print_completions(shell),
     };

@@ -15,6 +15,10 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let parsed = match text.split_once(':') {
         Some(("", port)) => format!("[::]:{port}").parse(),
         Some(("localhost", port)) => format!("127.0.0.1:{port}").parse(),
+        // A template cannot tell which family a pod's address is of.
+        Some((host, port)) if host.ends_with(']') => {
+            format!("{}:{port}", host.trim_matches(['[', ']'])).parse()
+        }
         _ => text.parse(),
     };
     parsed.map_err(|_| "expected an IP address and a port, such as 127.0.0.1:53, [::1]:53 or :53")

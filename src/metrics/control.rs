@@ -44,6 +44,10 @@ pub struct ControlMetrics {
     pub elections_won: IntCounter,
     pub cluster_state: IntGaugeVec,
     pub heartbeat_age: GaugeVec,
+    pub reconcile_duration: Histogram,
+    pub reconcile_failures: IntCounter,
+    pub phase: IntGaugeVec,
+    pub members: IntGaugeVec,
 }
 
 impl ControlMetrics {
@@ -56,6 +60,27 @@ impl ControlMetrics {
         let metrics = Self {
             sources: Mutex::default(),
             scraping: Mutex::default(),
+            reconcile_duration: new
+                .latency(
+                    "bcsdns_reconcile_duration_seconds",
+                    "Time of the leader's reconciliations with its StatefulSet.",
+                    &[],
+                )?
+                .with_label_values::<&str>(&[]),
+            reconcile_failures: new.add(IntCounter::new(
+                "bcsdns_reconcile_failures_total",
+                "Reconciliations with the StatefulSet that failed.",
+            )?)?,
+            phase: new.gauge(
+                "bcsdns_group_phase",
+                "1 for the phase of a group in a StatefulSet.",
+                &["phase"],
+            )?,
+            members: new.gauge(
+                "bcsdns_group_members",
+                "Its members and pods, by what they do.",
+                &["state"],
+            )?,
             cluster_state: new.gauge(
                 "bcsdns_cluster_state",
                 "1 for a cluster's state.",

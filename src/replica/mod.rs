@@ -18,6 +18,7 @@ mod peer;
 mod serving;
 mod shared;
 mod status;
+mod steering;
 mod submit;
 mod tail;
 mod types;
@@ -35,11 +36,12 @@ pub use backup::Backup;
 pub use data_dir::{OpenError, wait_until_free};
 pub use detached::Detached;
 pub use leadership::Leadership;
-pub use membership::{ManageError, Request};
+pub use membership::{MAX_VOTERS, ManageError, Request};
 pub use outage::Outage;
-pub use peer::Tls;
+pub use peer::{Certificates, Tls};
 pub use serving::Applied;
-pub use status::{GroupStatus, Role};
+pub use status::{GroupStatus, MemberStatus, Role};
+pub use steering::{Greeting, Guidance};
 pub use submit::SubmitError;
 
 use crate::model::SourceId;
@@ -84,6 +86,8 @@ pub struct Peering {
     pub tls: Option<Tls>,
     /// Members to join through. With none, a new data directory founds a group.
     pub join: Vec<SocketAddr>,
+    /// An orchestrator finds the group or founds it, and guides its leader.
+    pub is_steered: bool,
     /// Never ask for a vote.
     pub learner: bool,
     /// When this node leads, it removes a learner that has been silent for this long.
@@ -108,6 +112,7 @@ impl Replica {
         let opened = tokio::task::spawn_blocking(move || Disk::open(&path)).await;
         let disk = Arc::new(opened.map_err(|panic| OpenError::damaged(directory, panic))??);
         let joining = peering.as_ref().is_some_and(|p| !p.join.is_empty());
+        let is_steered = peering.as_ref().is_some_and(|peering| peering.is_steered);
         let group = disk.run(move |disk| disk.group(joining)).await;
         let group = group.map_err(|cause| OpenError::damaged(directory, cause))?;
         let member = Member {
@@ -125,7 +130,8 @@ impl Replica {
         let raft = Raft::new(peers.node, Arc::new(config()), network, log, machine).await;
         let raft = raft.map_err(|error| OpenError::damaged(directory, error))?;
         let core = Core::new(raft, disk, peers, serving, options.probe, member);
-        if let Err(error) = core.start(joining).await {
+        core.guidance.store(Guidance::unknown(is_steered).into());
+        if let Err(error) = core.start(joining || is_steered).await {
             // What is stored is still worth serving, for instance from a full disk.
             tracing::error!(error = error.to_string(), "cannot start the log");
         }

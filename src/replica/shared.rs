@@ -1,10 +1,12 @@
 //! What the replica's tasks share, and what this node knows of its leader.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
@@ -13,7 +15,7 @@ use super::disk::Disk;
 use super::peer::Peers;
 use super::serving::Serving;
 use super::types::{GroupId, Member, Metrics, NodeId, Raft};
-use super::{Probe, detached, lock};
+use super::{Guidance, Probe, detached, lock};
 
 pub struct Core {
     pub raft: Raft,
@@ -31,6 +33,11 @@ pub struct Core {
     join_error: Mutex<Option<String>>,
     /// Held by the leader through each change of membership.
     pub managing: tokio::sync::Mutex<()>,
+    pub guidance: ArcSwap<Guidance>,
+    pub seeds: Mutex<Vec<SocketAddr>>,
+    /// Held while a node without a group takes one, so that it cannot both join and found.
+    pub choosing_group: tokio::sync::Mutex<()>,
+    pub is_claiming: AtomicBool,
     /// When this node, as leader, first saw each member.
     listed_at: Mutex<BTreeMap<NodeId, Instant>>,
 }
@@ -57,6 +64,10 @@ impl Core {
             term_began: Mutex::new((0, Instant::now())),
             join_error: Mutex::default(),
             managing: Default::default(),
+            guidance: ArcSwap::from_pointee(Guidance::unknown(false)),
+            seeds: Mutex::default(),
+            choosing_group: Default::default(),
+            is_claiming: AtomicBool::new(false),
             listed_at: Mutex::default(),
         })
     }

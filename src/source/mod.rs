@@ -15,11 +15,11 @@ mod report;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-pub use api::{Api, ApiAccess, Backoff, Informer, Kind, crds};
+pub use api::{Api, ApiAccess, ApiError, Backoff, Informer, Kind, Mirror, Mirrored, crds};
 pub use field::Field;
-pub use files::Folder;
 #[cfg(test)]
 pub use files::parse as parse_file;
+pub use files::{ConfigMaps, Folder};
 pub use files::{Fingerprint, ReadError, fingerprint, read_text, read_zone};
 pub use history::{History, WithHistory};
 pub use kubernetes::Intake;

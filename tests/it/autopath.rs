@@ -7,7 +7,7 @@ use hickory_server::proto::op::ResponseCode;
 use serde_json::{Value, json};
 
 use crate::support::isolated::{is_inside, mount_resolv_conf, shell};
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::process::command;
 use crate::support::server::{Home, Server};
 use crate::support::upstream::Upstream;
@@ -18,7 +18,7 @@ const ZONE: &str = "$ORIGIN .\n$TTL 60\n. SOA ns. me. 1 1 1 1 60\nwww.example.or
 
 /// With a Service `api` in `games`, and a local upstream.
 fn start(cluster: &Cluster, home: &Home, flags: &[&str]) -> (Server, Server) {
-    cluster.apply(RBAC);
+    cluster.grant("overlays/pods");
     cluster.create_service("games/api", "10.96.0.7");
     home.write("zones/root.zone", ZONE);
     let upstream = home.serve_zones(&["--data-dir", "upstream"]);

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::support::dns::{TRANSPORTS, Transport, dig};
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::process::command;
 use crate::support::prometheus::Prometheus;
 use crate::support::relay::Relay;
@@ -155,7 +155,7 @@ fn crds_may_come_later_and_missing_rights_or_pruning_are_explained_once() {
         1
     );
 
-    cluster.apply(RBAC);
+    cluster.grant("");
     let web = endpoint("web", &["192.0.2.1"]);
     cluster.kubectl(&["create", "--validate=false", "-f", "-"], &web);
     wait_for("shop/web", || {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::cases::{KUBERNETES, KUBERNETES_MANIFEST, mismatches};
 use crate::support::dns::{self, TRANSPORTS, Transport, dig};
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::server::Home;
 use crate::support::upstream::Upstream;
 use crate::support::wait_for;
@@ -119,7 +119,7 @@ fn a_cluster_without_bcs_is_served_from_a_watch_a_list_and_the_disk_and_catches_
         [Home::new(), Home::new()],
         Upstream::start(),
     );
-    cluster.apply(RBAC);
+    cluster.grant("");
     let (kubeconfig, forward) = (cluster.kubeconfig.clone(), upstream.flag());
     let flags = [
         "--kubeconfig",

@@ -7,6 +7,7 @@
 mod autopath;
 mod cluster;
 mod corefile;
+mod deploy;
 mod differential;
 mod domains;
 mod explain;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use crate::support::group::Group;
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::process::Process;
 use crate::support::relay::Relay;
 use crate::support::server::{Home, Server};
@@ -18,7 +18,7 @@ fn now() -> String {
 
 fn cluster() -> Cluster {
     let cluster = Cluster::bare();
-    cluster.apply(RBAC);
+    cluster.grant("overlays/pods");
     cluster
 }
 
@@ -211,7 +211,7 @@ fn a_delete_missed_between_leaders_is_marked_and_a_watch_resumes_on_another_repl
 #[ignore = "needs a real API server: run scripts/e2e"]
 fn without_the_right_to_list_pods_only_what_needs_them_waits() {
     let (cluster, home) = (Cluster::bare(), Home::new());
-    cluster.apply(&RBAC.replace(", pods]", "]"));
+    cluster.grant("");
     let server = home
         .start(&["--kubeconfig", &cluster.kubeconfig, "--watch-pods"])
         .ready();

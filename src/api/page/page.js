@@ -54,9 +54,11 @@ function showStatus(own, reader) {
   document.title = `${own.node} · bcsdns`;
   show("summary", toned("", `${own.node} is ${own.role === "leader" ? "the" : own.role === "detached" ? "" : "a"} ${own.role}`),
     own.ready ? toned("good", "ready") : toned("bad", "not ready"),
+    ...(own.statefulSet ? [toned({ Running: "good", Degraded: "bad", Failed: "bad" }[own.statefulSet.phase] ?? "warn", own.statefulSet.phase)] : []),
     toned("dim", `cluster ${own.clusters[0].id}`),
     toned("dim", `term ${own.term}, entry ${own.applied}`), toned("dim", `version ${own.version}`));
-  const alerts = [own.leader ? null : "There is no leader with a quorum.", own.error, own.joinError, own.reloadError];
+  const alerts = [own.leader ? null : "There is no leader with a quorum.", own.error, own.joinError, own.reloadError,
+    own.statefulSet?.phase === "Running" ? null : own.statefulSet?.reason];
   show("alerts", ...alerts.filter(Boolean).map((text) => el("p", {}, text)));
 
   show("members", table(["Node", "Role", "Address", "Lag"], reader.members.map((each) => [

@@ -31,6 +31,10 @@ pub struct NodeFlags {
     #[arg(long, env = "BCSDNS_ZONES", value_name = "DIR")]
     pub zones: Option<PathBuf>,
 
+    /// Also read such files from the ConfigMaps labelled bcsdns/zone in --own-namespace
+    #[arg(long, env = "BCSDNS_ZONE_CONFIGMAPS", value_parser = BoolishValueParser::new())]
+    pub zone_configmaps: bool,
+
     /// UDP threads for each address [default: the CPUs allowed]
     #[arg(long, env = "BCSDNS_WORKERS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=MAX_WORKERS))]
@@ -80,6 +84,15 @@ pub struct NodeFlags {
     #[arg(long, env = "BCSDNS_LEARNER_TIMEOUT", value_name = "DURATION")]
     #[arg(value_parser = |text: &str| at_least(MIN_LEARNER_TIMEOUT, text))]
     pub learner_timeout: Option<Duration>,
+
+    /// Find or found the group among this StatefulSet's pods, and keep its members equal to them
+    #[arg(
+        long,
+        env = "BCSDNS_STATEFULSET",
+        value_name = "NAME",
+        requires = "peer_listen"
+    )]
+    pub statefulset: Option<Label>,
 
     /// The namespace of this server's own objects [default: the pod's, or the kubeconfig context's]
     #[arg(long, env = "BCSDNS_OWN_NAMESPACE", value_name = "NAME")]

@@ -4,17 +4,21 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
 use super::Request;
-use crate::replica::Core;
 use crate::replica::peer::{Call, Client, PeerError, Reply};
+use crate::replica::{Core, lock};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A node that has not heard from a leader for this long may have been forgotten, or have moved.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// Runs until it is dropped. `seeds` are the addresses given with `--join`.
-pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
+/// Runs until it is dropped. `given` are the addresses of `--join`.
+pub async fn announce(core: Arc<Core>, given: Vec<SocketAddr>) {
     loop {
+        let seeds = [&given[..], &lock(&core.seeds)].concat();
         let metrics = core.metrics();
         let membership = metrics.membership_config.membership();
         let (peers, book) = (&core.peers, &core.peers.book);
@@ -33,8 +37,10 @@ pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
         if listed && core.leader_silence() < SILENCE {
             // Alone although it is told to join: it may have founded a second group by mistake.
             let alone = membership.nodes().count() == 1;
-            for &seed in seeds.iter().filter(|_| alone) {
-                if let Err(error @ PeerError::OtherGroup) = call_on(&core, seed, &request).await {
+            for &seed in given.iter().filter(|_| alone) {
+                if let Err(error @ PeerError::OtherGroup) =
+                    call_on(&core, greet(&core, seed).await, &request).await
+                {
                     errors.push(format!("{seed}: {error}"));
                 }
             }
@@ -51,37 +57,61 @@ pub async fn announce(core: Arc<Core>, seeds: Vec<SocketAddr>) {
             addresses.retain(|&address| Some(address) != peers.address);
             addresses.sort_unstable();
             addresses.dedup();
-            for address in addresses {
-                match call_on(&core, address, &request).await {
-                    Ok(()) => {
-                        errors.clear();
-                        break;
-                    }
-                    Err(error) => errors.push(format!("{address}: {error}")),
-                }
-            }
+            errors = call_on_any(&core, addresses, &request).await;
         }
         core.set_join_error((!errors.is_empty()).then(|| errors.join("; ")));
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn call_on(core: &Core, address: SocketAddr, request: &Request) -> Result<(), PeerError> {
+type Greeted = (SocketAddr, Client, Result<Reply, PeerError>);
+
+async fn greet(core: &Core, address: SocketAddr) -> Greeted {
     let mut client = Client::new(&core.peers);
+    let reply = client.call_at(address, Call::Hello).await;
+    (address, client, reply)
+}
+
+/// Greets all at once, as each address that a member has left would take a whole timeout. Returns why none would do.
+async fn call_on_any(core: &Core, addresses: Vec<SocketAddr>, request: &Request) -> Vec<String> {
+    let (mut greetings, mut errors) = (
+        FuturesUnordered::from_iter(addresses.into_iter().map(|address| greet(core, address))),
+        Vec::new(),
+    );
+    while let Some(greeted) = greetings.next().await {
+        let address = greeted.0;
+        match call_on(core, greeted, request).await {
+            Ok(()) => return Vec::new(),
+            Err(error) => errors.push(format!("{address}: {error}")),
+        }
+    }
+    errors.sort_unstable();
+    errors
+}
+
+async fn call_on(
+    core: &Core,
+    (address, mut client, reply): Greeted,
+    request: &Request,
+) -> Result<(), PeerError> {
     let Reply::Hello {
         group,
         node,
         has_leader,
         moves,
-    } = client.call_at(address, Call::Hello).await?
+    } = reply?
     else {
         return Err(PeerError::Unexpected);
     };
     if core.peers.group() != Some(group) {
         // Until a group has written to this node it may yet choose another, and it waits for one
         // that works: an address may belong to what is left of a group that was given up.
+        let _not_founding = core.choosing_group.lock().await;
         let metrics = core.metrics();
-        if metrics.current_term > 0 || metrics.last_log_index.is_some() {
+        if core.raft.is_initialized().await.unwrap_or(true)
+            || metrics.current_term > 0
+            || metrics.last_log_index.is_some()
+        {
             return Err(PeerError::OtherGroup);
         }
         if !has_leader {

@@ -12,7 +12,7 @@ use crate::replica::Core;
 use crate::replica::types::{Member, Metrics, NodeId};
 
 /// Further nodes stay learners: each voter slows every write.
-const MAX_VOTERS: usize = 7;
+pub const MAX_VOTERS: usize = 7;
 /// A member that answered within this time is alive.
 const ALIVE: Duration = Duration::from_secs(1);
 /// How long a member must be silent before a new node may take its name.
@@ -141,7 +141,15 @@ impl Core {
         if listed == Some(&member) {
             return Ok(());
         }
-        if listed.is_none() && returning && !member.learner {
+        let guidance = self.guidance.load_full();
+        let is_wanted = (guidance.wants)(&member.name);
+        if listed.is_none() && is_wanted == Some(false) {
+            return Err(Refused(
+                "the group is scaled to a size that leaves this node out".into(),
+            ));
+        }
+        // Its vote and its log are its own still, so it is safe to take it back.
+        if listed.is_none() && returning && !member.learner && is_wanted.is_none() {
             let advice = "this node was removed from the group; to add it again, start it with \
                           an empty data directory";
             return Err(Refused(advice.into()));
@@ -157,6 +165,11 @@ impl Core {
             if member.learner && roll.voters.contains(&old) {
                 let advice = "remove it first, or give the learner another --node-id";
                 return Err(Refused(format!("a voter is called {name:?}; {advice}")));
+            }
+            if guidance.is_frozen && roll.voters.contains(&old) {
+                return Err(Refused(format!(
+                    "the voter {name:?} is not replaced while reconciliation is paused"
+                )));
             }
             self.remove(roll, old).await?;
         }
@@ -242,11 +255,15 @@ impl Core {
             let finish = ChangeMembers::ReplaceAllVoters(roll.voters.clone());
             return self.change(&roll, finish).await;
         }
+        let guidance = self.guidance.load_full();
         for (id, member) in roll.members().filter(|(id, _)| !roll.voters.contains(id)) {
             if member.learner && self.silent_for(&roll, id) > learner_timeout {
                 return self.remove(&roll, id).await;
             }
-            if !member.learner && roll.voters.len() < MAX_VOTERS && roll.has_caught_up(id) {
+            let may_vote = !member.learner
+                && !guidance.is_frozen
+                && (guidance.wants)(&member.name) != Some(false);
+            if may_vote && roll.voters.len() < MAX_VOTERS && roll.has_caught_up(id) {
                 return self.promote(&roll, id).await;
             }
         }

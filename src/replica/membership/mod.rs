@@ -6,7 +6,7 @@ mod leader;
 use serde::{Deserialize, Serialize};
 
 pub use announce::announce;
-pub use leader::tend;
+pub use leader::{MAX_VOTERS, tend};
 
 use super::Core;
 use super::peer::{Call, Client};

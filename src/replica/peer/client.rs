@@ -110,7 +110,7 @@ impl Client {
         stream.set_nodelay(true)?;
         match &self.peers.tls {
             Some(tls) => {
-                let handshake = tls.current().1.connect(address.ip().into(), stream);
+                let handshake = tls.current()?.1.connect(address.ip().into(), stream);
                 Connection::over(handshake.await?).await
             }
             None => Connection::over(stream).await,

@@ -1,6 +1,7 @@
 //! Calls between the nodes of a group: HTTP/1.1, under mutual TLS unless on loopback.
 
 mod book;
+mod certificates;
 mod client;
 mod message;
 mod network;
@@ -10,10 +11,11 @@ mod tls;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
+pub use certificates::Certificates;
 pub use client::{Client, PeerError};
 pub use message::{Call, Reply};
 pub use network::Network;
-pub use server::serve;
+pub use server::{NO_GROUP, serve};
 pub use tls::Tls;
 
 use super::types::{GroupId, NodeId};

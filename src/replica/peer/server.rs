@@ -3,6 +3,7 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,8 @@ use crate::model::Batch;
 use crate::replica::format::{self, Position};
 use crate::replica::types::{Chunks, Entry, LogId, Snapshot, Vote};
 use crate::replica::{Core, lock};
+
+pub const NO_GROUP: &str = "this node is in no group yet";
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
@@ -68,7 +71,10 @@ pub async fn serve(listener: TcpListener, core: Arc<Core>) {
             let Some(tls) = &server.core.peers.tls else {
                 return server.converse(stream, peer).await;
             };
-            match timeout(HANDSHAKE_TIMEOUT, tls.current().0.accept(stream)).await {
+            let Ok((acceptor, _)) = tls.current() else {
+                return;
+            };
+            match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
                 Ok(Ok(stream)) => server.converse(stream, peer).await,
                 Ok(Err(error)) => server.log_refusal(peer, &error.to_string()),
                 Err(_) => {}
@@ -126,7 +132,13 @@ impl Server {
         let envelope: Envelope = message::open(&body.collect().await?.to_bytes())?;
 
         let peers = &self.core.peers;
-        let group = peers.group().ok_or("this node is in no group yet")?;
+        // In this order: a claim that was won has set the group before it ends.
+        let is_claiming = self.core.is_claiming.load(Ordering::SeqCst);
+        let group = peers.group().ok_or(if is_claiming {
+            "this node may be founding a group"
+        } else {
+            NO_GROUP
+        })?;
         if envelope.group != Some(group) && !matches!(envelope.call, Call::Hello) {
             return Err(super::PeerError::OtherGroup.into());
         }
@@ -144,7 +156,7 @@ impl Server {
         let log_id = |position: Option<Position>| position.map(LogId::from);
         Ok(match call {
             Call::Hello => Reply::Hello {
-                group: peers.group().ok_or("this node is in no group yet")?,
+                group: peers.group().ok_or(NO_GROUP)?,
                 node: peers.node,
                 has_leader: self.core.leader_silence() < crate::replica::LEADER_TIMEOUT,
                 moves: peers.book.moves(),

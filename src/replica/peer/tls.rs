@@ -3,9 +3,9 @@
 //! A peer is anyone with a certificate from the CA. Names are not checked, as a node's address
 //! can change with every restart.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
@@ -15,7 +15,9 @@ use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-const FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
+use super::Certificates;
+
+const FILES: [&str; 3] = Certificates::FILES;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 type Contents = [Result<Vec<u8>, String>; 3];
@@ -32,31 +34,51 @@ pub struct TlsError {
 
 pub struct Tls {
     path: PathBuf,
-    /// The files as last seen, and the last pair that could be made from them.
-    state: Mutex<(Contents, (TlsAcceptor, TlsConnector))>,
+    /// The files as last seen, and the last pair that could be made.
+    state: Mutex<(Contents, Option<(TlsAcceptor, TlsConnector)>)>,
 }
 
 impl Tls {
-    pub fn load(path: &Path) -> Result<Self, TlsError> {
+    /// If it `may_wait`, a folder without certificates is no error, and no peer is called until it has some.
+    pub fn load(path: &Path, may_wait: bool) -> Result<Self, TlsError> {
         let (contents, path) = (read(path), path.to_owned());
-        match build(&contents).map_err(|cause| cause.to_string()) {
-            Ok(pair) => Ok(Self {
-                path,
-                state: Mutex::new((contents, pair)),
-            }),
-            Err(cause) => Err(TlsError { path, cause }),
-        }
+        let is_empty = || FILES.iter().all(|file| !path.join(file).exists());
+        let pair = match build(&contents) {
+            Ok(pair) => Some(pair),
+            Err(_) if may_wait && is_empty() => None,
+            Err(cause) => {
+                return Err(TlsError {
+                    path,
+                    cause: cause.to_string(),
+                });
+            }
+        };
+        Ok(Self {
+            path,
+            state: Mutex::new((contents, pair)),
+        })
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.current().is_err()
+    }
+
+    /// Uses these until the folder changes.
+    pub fn stand_in(&self, certificates: Certificates) -> Result<(), Cause> {
+        let pair = build(&certificates.0.map(Ok))?;
+        crate::replica::lock(&self.state).1.get_or_insert(pair);
+        Ok(())
     }
 
     /// For one new connection.
-    pub(super) fn current(&self) -> (TlsAcceptor, TlsConnector) {
+    pub(super) fn current(&self) -> io::Result<(TlsAcceptor, TlsConnector)> {
         let contents = read(&self.path);
         let mut state = crate::replica::lock(&self.state);
         if state.0 != contents {
             match build(&contents) {
                 Ok(pair) => {
                     tracing::info!("loaded new peer certificates");
-                    state.1 = pair;
+                    state.1 = Some(pair);
                 }
                 Err(error) => {
                     let error = error.to_string();
@@ -68,7 +90,10 @@ impl Tls {
             }
             state.0 = contents;
         }
-        state.1.clone()
+        state
+            .1
+            .clone()
+            .ok_or_else(|| io::Error::other("this node has no peer certificates yet"))
     }
 }
 

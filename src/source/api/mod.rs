@@ -17,6 +17,7 @@ pub use connect::{Api, ApiAccess, client_of};
 pub use crd::crds;
 pub use informer::Informer;
 pub use mirror::{Mirror, Mirrored};
+pub use requests::ApiError;
 
 use super::{Conversion, Intake};
 use crate::model::Platform;

@@ -3,6 +3,8 @@
 //! It is polled. Unlike notifications, that also sees a swapped symlink at any level, a replaced
 //! folder and a network file system.
 
+mod configmaps;
+mod load;
 mod manifest;
 mod scan;
 mod text;
@@ -13,13 +15,14 @@ use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::publisher::Wanted;
 use super::{Conversion, Intake, Problem, Publisher, SinkError, Source};
-use crate::model::{Name, Object, ObjectId, SourceId};
+use crate::model::{Name, SourceId};
+pub use configmaps::ConfigMaps;
+use load::{load, rival_zones};
 use scan::{Contents, Scan};
 pub use scan::{Fingerprint, fingerprint};
 pub use text::{ReadError, decode as decode_text, read as read_text};
@@ -41,11 +44,6 @@ pub struct FolderError {
 pub struct Folder {
     path: PathBuf,
     intake: Arc<Intake>,
-}
-
-/// The file that an object came from: its id is the file's name, or that, a slash and more.
-fn file_of(id: &ObjectId) -> &str {
-    id.as_str().split('/').next().unwrap_or_default()
 }
 
 impl Folder {
@@ -196,51 +194,18 @@ impl Follower<'_> {
         scan: Scan,
         read: BTreeMap<String, Contents>,
     ) -> Result<(), SinkError> {
-        let report = self.publisher.report;
-        // An object stays if its file is unchanged, still has it, or could not be read whole.
-        let stays = |id: &ObjectId, trust_partial: bool| match read.get(file_of(id)) {
-            Some(file) => file.objects.contains_key(id) || (trust_partial && !file.complete),
-            None => scan.has(file_of(id)),
-        };
-        let mut held = self.publisher.held();
-        let gone = held.keys().filter(|id| !stays(id, true));
-        let mut wanted: Wanted = gone.map(|id| (id.clone(), None)).collect();
-        let mut problems = Vec::new();
-        for (id, conversion) in read.values().flat_map(|file| &file.objects) {
-            problems.push((id, conversion.problem.as_deref()));
-            if let Some(object) = &conversion.object {
-                wanted.insert(id.clone(), Some(object.clone()));
-            }
-        }
-
-        held.retain(|id, _| !wanted.contains_key(id));
-        held.extend(
-            wanted
-                .iter()
-                .filter_map(|(id, o)| Some((id.clone(), o.clone()?))),
-        );
-        let rivals = rival_zones(held.iter().map(|(id, object)| (id, &**object)));
-        report.retain_problems(|id| match id.as_str().ends_with(RIVAL_SUFFIX) {
-            true => rivals.iter().any(|rival| rival.object == *id),
-            false => stays(id, false),
-        });
-        problems.extend(rivals.iter().map(|p| (&p.object, Some(p.cause.as_str()))));
-        for (id, cause) in problems {
-            report.set_problem(id, cause);
-        }
-
+        load(
+            self.publisher,
+            &read,
+            |file| scan.has(file),
+            self.loaded.is_none(),
+        )
+        .await?;
         self.includes.retain(|file, _| scan.has(file));
         self.unread.clear();
         for (file, contents) in read {
             self.unread.extend(contents.retry.then(|| file.clone()));
             self.includes.insert(file, contents.includes);
-        }
-        let changes = self
-            .publisher
-            .publish(wanted, SystemTime::now().into(), None);
-        let changes = changes.await?.len();
-        if changes > 0 || self.loaded.is_none() {
-            tracing::info!(source = %report.source, objects = held.len(), changes, "loaded");
         }
         (self.loaded, self.loaded_at) = (Some(scan), Instant::now());
         Ok(())
@@ -251,7 +216,7 @@ impl Follower<'_> {
 pub fn read_zone(path: &Path, origin: &Name) -> (Conversion, Vec<PathBuf>) {
     let (folder, file) = (path.parent().unwrap_or(path), path.to_string_lossy());
     let parse = || match text::read(path) {
-        Ok(bytes) => zonefile::parse(folder, &file, &bytes, Some(origin.clone())),
+        Ok(bytes) => zonefile::parse(Some(folder), &file, &bytes, Some(origin.clone())),
         Err(error) => Contents::broken(&file, format!("{file}: {error}")),
     };
     let contents = scan::guarded(&file, parse);
@@ -269,26 +234,8 @@ pub fn read_zone(path: &Path, origin: &Name) -> (Conversion, Vec<PathBuf>) {
 
 /// The objects of a file with this name and text.
 #[cfg(test)]
-pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<ObjectId, Conversion> {
+pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<crate::model::ObjectId, Conversion> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), text).unwrap();
     scan::read(folder.path(), file, &Intake::default()).objects
-}
-
-const RIVAL_SUFFIX: &str = "/$ORIGIN";
-
-/// A problem for each master file whose zone an earlier file, in the order of ids, also has.
-fn rival_zones<'a>(objects: impl Iterator<Item = (&'a ObjectId, &'a Object)>) -> Vec<Problem> {
-    let mut served = BTreeMap::new();
-    let rival = |(id, object): (&'a ObjectId, &'a Object)| {
-        let Object::Zone(zone) = object else {
-            return None;
-        };
-        let (origin, first) = (&zone.origin, *served.entry(&zone.origin).or_insert(id));
-        (first != id).then(|| Problem {
-            object: ObjectId::new(format!("{id}{RIVAL_SUFFIX}")),
-            cause: format!("{id}: {first} also has the zone {origin} and is served instead"),
-        })
-    };
-    objects.filter_map(rival).collect()
 }

@@ -100,22 +100,48 @@ impl Contents {
 }
 
 pub fn read(folder: &Path, file: &str, intake: &Intake) -> Contents {
-    let parse = || match (text::read(&folder.join(file)), Format::of(file)) {
-        (Err(error), _) => Contents {
-            retry: matches!(error, ReadError::Io(_)),
-            ..Contents::broken(file, format!("{file}: {error}"))
-        },
-        (Ok(bytes), Some(Format::Zone)) => {
+    parse(
+        Some(folder),
+        file,
+        file,
+        text::read(&folder.join(file)),
+        intake,
+    )
+}
+
+/// `name` decides the format and the origin, and `file` is what ids and messages call it. Without a
+/// folder, it can include nothing.
+pub fn parse(
+    folder: Option<&Path>,
+    file: &str,
+    name: &str,
+    text: Result<Vec<u8>, ReadError>,
+    intake: &Intake,
+) -> Contents {
+    let bytes = match text {
+        Ok(bytes) => bytes,
+        Err(error) => {
+            return Contents {
+                retry: matches!(error, ReadError::Io(_)),
+                ..Contents::broken(file, format!("{file}: {error}"))
+            };
+        }
+    };
+    guarded(file, || match Format::of(name) {
+        Some(Format::Zone) => {
             // Until a `$ORIGIN`, the origin is the file's name without `.zone`.
-            let origin = file
+            let origin = name
                 .rsplit_once('.')
                 .and_then(|(stem, _)| stem.parse().ok());
             zonefile::parse(folder, file, &bytes, origin)
         }
-        (Ok(bytes), Some(Format::Json)) => manifest::parse_json(file, &bytes, intake),
-        (Ok(bytes), _) => manifest::parse_yaml(file, &bytes, intake),
-    };
-    guarded(file, parse)
+        Some(Format::Json) => manifest::parse_json(file, &bytes, intake),
+        Some(Format::Yaml) => manifest::parse_yaml(file, &bytes, intake),
+        None => Contents::broken(
+            file,
+            format!("{file}: the name must end in .zone, .yaml, .yml or .json"),
+        ),
+    })
 }
 
 /// The parsers are other people's, and one file must not take the others with it.

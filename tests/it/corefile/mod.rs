@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::dns::{self, TRANSPORTS, Transport};
-use crate::support::kube::{Cluster, RBAC, own_address};
+use crate::support::kube::{Cluster, own_address};
 use crate::support::process::bcsdns;
 use crate::support::server::{Home, Server};
 use crate::support::upstream::Upstream;
@@ -295,7 +295,7 @@ fn log_writes_its_format_for_its_names_and_classes_and_errors_reports_failures()
 #[ignore = "needs a real API server: run scripts/e2e"]
 fn pods_verified_answers_only_while_a_pod_of_the_namespace_has_the_address() {
     let (home, cluster) = (Home::new(), Cluster::bare());
-    cluster.apply(RBAC);
+    cluster.grant("overlays/pods");
     let server = home.serve_corefile(&format!(
         ". {{\nkubernetes cluster.local {{\nkubeconfig {} c\npods verified\n}}\n}}",
         cluster.kubeconfig

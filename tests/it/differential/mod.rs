@@ -11,7 +11,7 @@ use hickory_server::proto::rr::{Record, RecordType};
 
 use crate::support::coredns::CoreDns;
 use crate::support::dns::{self, Transport};
-use crate::support::kube::{Cluster, RBAC};
+use crate::support::kube::Cluster;
 use crate::support::server::Home;
 use crate::support::{eventually, repository};
 use generate::World;
@@ -51,7 +51,7 @@ fn ask(server: SocketAddr, name: &str, qtype: &str) -> Seen {
 fn every_answer_is_that_of_coredns_or_differs_in_a_way_that_the_manual_lists() {
     let seed = std::env::var("BCSDNS_TEST_SEED").map_or(1, |text| text.parse().unwrap());
     let (cluster, upstream_home) = (Cluster::bare(), Home::new());
-    cluster.apply(RBAC);
+    cluster.grant("");
     cluster.kubectl(&["create", "namespace", "idle"], "");
     upstream_home.write("zones/root.zone", generate::OUTSIDE);
     let upstream = upstream_home.serve_zones(&[]);

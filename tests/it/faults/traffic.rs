@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use hickory_server::proto::op::{Message, ResponseCode};
+use hickory_server::proto::op::ResponseCode;
 
 use super::history::{Name, Observation, Run, Seen};
 use crate::support::{dns, kube};
@@ -47,16 +47,7 @@ pub fn ask(server: SocketAddr, name: Name) -> Option<Seen> {
 }
 
 pub fn ask_for(server: SocketAddr, name: &str) -> Option<Seen> {
-    let (socket, mut reply) = (dns::udp(server), [0; 512]);
-    socket.set_read_timeout(Some(QUERY_TIMEOUT)).unwrap();
-    let query = dns::query(name, "A");
-    socket.send(&query.to_vec().unwrap()).ok()?;
-    let length = socket.recv(&mut reply).ok()?;
-    let reply = Message::from_vec(&reply[..length]).unwrap();
-    // A stopped process answers late, perhaps to a port that is now another query's.
-    if reply.metadata.id != query.metadata.id || reply.queries != query.queries {
-        return None;
-    }
+    let reply = dns::try_ask(server, name, QUERY_TIMEOUT)?;
     let address = reply.answers.first().and_then(|r| r.data.ip_addr());
     Some(match (address, reply.metadata.response_code) {
         (Some(IpAddr::V4(address)), _) => Seen::Version(address.to_bits()),

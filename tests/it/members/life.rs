@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::*;
-use crate::support::kube::{RBAC, TOKENS};
+use crate::support::kube::TOKENS;
 
 const WEB: &str = "web.shop.svc.east.bcs.com";
 const UNION: &str = "web.shop.svc.clusterset.local";
@@ -147,11 +147,7 @@ fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_sec
     all_say(&group, "west", "normal");
 
     let leader = &group.nodes[&group.settled(3)];
-    let renewed = RBAC.replace(
-        "[{kind: User, name: bcsdns}]",
-        "[{kind: User, name: bcsdns}, {kind: User, name: renewed}]",
-    );
-    home.apply(&renewed);
+    home.run("create clusterrolebinding renewed --clusterrole=bcsdns --user=renewed");
     home.apply(&secret("west", TOKENS[1]));
     let rotated =
         humantime::format_rfc3339_millis(SystemTime::now() + Duration::from_secs(1)).to_string();
@@ -165,7 +161,7 @@ fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_sec
         west["lastHeartbeat"].as_str() > Some(&rotated)
     });
     // Only the new credentials lose their rights.
-    home.apply(RBAC);
+    home.run("delete clusterrolebinding renewed");
     all_say(&group, "west", "abnormal");
     assert!(
         leader.cluster("west")["reason"]
@@ -173,7 +169,7 @@ fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_sec
             .unwrap()
             .contains("User \"renewed\" cannot list")
     );
-    home.apply(&renewed);
+    home.run("create clusterrolebinding renewed --clusterrole=bcsdns --user=renewed");
     all_say(&group, "west", "normal");
 
     group.kill("a");
@@ -195,7 +191,7 @@ fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_sec
     all_say(&group, "north", "normal");
 
     group.nodes.clear();
-    home.kubectl(&["delete", "secret", "west"], "");
+    home.run("-n bcsdns delete secret west");
     home.stop();
     for name in ["a", "b", "c"] {
         assert_eq!(group.start(name, &[]).ask(web), answer);

@@ -10,21 +10,6 @@ use crate::support::group::Group;
 use crate::support::kube::Cluster;
 use crate::support::{endpoint, eventually, wait_for};
 
-/// It can read Clusters and write nothing, and Secrets in its own namespace only.
-const RIGHTS: &str = "---
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: members},
- rules: [{apiGroups: [cluster.kubecube.io], resources: [clusters], verbs: [list, watch]}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: members},
- roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: members}, subjects: [{kind: User, name: bcsdns}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: members},
- rules: [{apiGroups: [''], resources: [secrets], verbs: [list, watch]}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: members},
- roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: members}, subjects: [{kind: User, name: bcsdns}]}
-";
-
 const KUBECUBE: &str = "
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -39,7 +24,7 @@ spec:
 
 fn home() -> Cluster {
     let home = Cluster::with_crds();
-    home.apply(RIGHTS);
+    home.grant("overlays/clusters");
     home
 }
 

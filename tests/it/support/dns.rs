@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
 
 use hickory_server::proto::op::{Message, Query, ResponseCode};
 use hickory_server::proto::rr::{Name, RData};
@@ -27,6 +28,7 @@ pub fn query(name: &str, qtype: &str) -> Message {
 /// Connected, so it takes replies only from the address that it asked.
 pub fn udp(server: SocketAddr) -> UdpSocket {
     let own: IpAddr = match server {
+        SocketAddr::V4(_) if !server.ip().is_loopback() => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
         SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
     };
@@ -40,6 +42,17 @@ pub fn receive(socket: &UdpSocket) -> Message {
     let mut reply = [0; 4096];
     let length = socket.recv(&mut reply).unwrap();
     Message::from_vec(&reply[..length]).unwrap()
+}
+
+/// The reply to an A query over UDP, if one comes in time.
+pub fn try_ask(server: SocketAddr, name: &str, timeout: Duration) -> Option<Message> {
+    let (socket, query, mut reply) = (udp(server), query(name, "A"), [0; 512]);
+    socket.set_read_timeout(Some(timeout)).unwrap();
+    socket.send(&query.to_vec().unwrap()).ok()?;
+    let length = socket.recv(&mut reply).ok()?;
+    let reply = Message::from_vec(&reply[..length]).unwrap();
+    // A stopped process answers late, perhaps to a port that is now another query's.
+    (reply.metadata.id == query.metadata.id && reply.queries == query.queries).then_some(reply)
 }
 
 pub fn tcp(server: SocketAddr) -> TcpStream {

@@ -14,24 +14,10 @@ use tempfile::TempDir;
 use super::eventually;
 use super::process::{Process, bcsdns, command};
 
-/// What bcsdns needs, and no more.
-pub const RBAC: &str = "
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: bcsdns}
-rules:
-- {apiGroups: [bkbcs.tencent.com], resources: [bcsservices, bcsendpoints], verbs: [list, watch]}
-- {apiGroups: [''], resources: [services, namespaces, pods], verbs: [list, watch]}
-- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: bcsdns}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bcsdns}
-subjects: [{kind: User, name: bcsdns}]
-";
+/// The shipped ServiceAccount, which the token `bcsdns` stands for.
+const ACCOUNT: &str = "system:serviceaccount:bcsdns:bcsdns";
 
-/// Of the users `bcsdns` and `renewed`.
+/// Of that account, and of the user `renewed`.
 pub const TOKENS: [&str; 2] = ["first-c1f0e2d7a9b4", "second-83aa51c6e07d"];
 
 /// A loopback address that no other test uses, so its ports stay free while a server is stopped.
@@ -63,7 +49,7 @@ pub struct Cluster {
     _etcd: Process,
     address: IpAddr,
     directory: TempDir,
-    /// For the user `bcsdns`.
+    /// For the shipped ServiceAccount.
     pub kubeconfig: String,
 }
 
@@ -73,9 +59,13 @@ const API_PORT: u16 = 26443;
 impl Cluster {
     /// With the namespaces `shop` and `games`, but no CRDs and no rights for bcsdns.
     pub fn bare() -> Self {
-        let (directory, address) = (tempfile::tempdir().unwrap(), own_address());
+        Self::bare_at(own_address())
+    }
+
+    pub fn bare_at(address: IpAddr) -> Self {
+        let directory = tempfile::tempdir().unwrap();
         let tokens = format!(
-            "admin,admin,1,system:masters\nbcsdns,bcsdns,2\n{},bcsdns,2\n{},renewed,3\n",
+            "admin,admin,1,system:masters\nbcsdns,{ACCOUNT},2\n{},{ACCOUNT},2\n{},renewed,3\n",
             TOKENS[0], TOKENS[1]
         );
         fs::write(directory.path().join("tokens"), tokens).unwrap();
@@ -108,9 +98,19 @@ impl Cluster {
     /// Set up as the manual says.
     pub fn with_crds() -> Self {
         let cluster = Self::bare();
-        cluster.apply(RBAC);
+        cluster.grant("");
         cluster.install_crds();
         cluster
+    }
+
+    /// Applies the rights in a folder of `deploy`, and nothing else of it.
+    pub fn grant(&self, overlay: &str) {
+        let folder = super::repository("deploy").join(overlay);
+        let all = self.kubectl(&["kustomize", folder.to_str().unwrap()], "");
+        let is_wanted = |document: &&str| {
+            document.starts_with("apiVersion: rbac.") || document.contains("\nkind: Namespace\n")
+        };
+        self.apply(&Vec::from_iter(all.split("\n---\n").filter(is_wanted)).join("\n---\n"));
     }
 
     fn url(&self, port: u16) -> String {
@@ -127,9 +127,10 @@ impl Cluster {
             true => "certificate-authority: certs/apiserver.crt",
             false => "",
         };
+        let namespace = if user == "admin" { "default" } else { "bcsdns" };
         let text = format!(
             "apiVersion: v1\nkind: Config\ncurrent-context: c\n\
-             contexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+             contexts: [{{name: c, context: {{cluster: c, user: u, namespace: {namespace}}}}}]\n\
              clusters: [{{name: c, cluster: {{server: '{url}', {authority}}}}}]\n\
              users: [{{name: u, user: {{token: {user}}}}}]\n"
         );
@@ -148,9 +149,10 @@ impl Cluster {
         )
     }
 
-    /// A Secret in the namespace `default` that names a member cluster.
+    /// A Secret in the namespace `bcsdns` that names a member cluster.
     pub fn member_secret(name: &str, id: &str, kubeconfig: &str) -> String {
-        let metadata = json!({"name": name, "labels": {"bcsdns/cluster-id": id}});
+        let metadata =
+            json!({"name": name, "namespace": "bcsdns", "labels": {"bcsdns/cluster-id": id}});
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}}).to_string()
     }
 
@@ -233,6 +235,12 @@ impl Cluster {
         self.try_kubectl(arguments, input).unwrap()
     }
 
+    /// kubectl with these words.
+    #[track_caller]
+    pub fn run(&self, words: &str) -> String {
+        self.kubectl(&Vec::from_iter(words.split(' ')), "")
+    }
+
     #[track_caller]
     pub fn apply(&self, manifest: &str) {
         self.kubectl(&["apply", "-f", "-"], manifest);
@@ -240,10 +248,9 @@ impl Cluster {
 
     pub fn create_service(&self, key: &str, cluster_ip: &str) {
         let (namespace, name) = key.split_once('/').unwrap();
-        let words = format!(
+        self.run(&format!(
             "-n {namespace} create service clusterip {name} --tcp=80 --clusterip={cluster_ip}"
-        );
-        self.kubectl(&Vec::from_iter(words.split(' ')), "");
+        ));
     }
 
     /// Creates `namespace/name` with these fields in its spec, as a kubelet would have it running.

@@ -52,7 +52,7 @@ pub fn wait_for<T: Debug + PartialEq<U>, U: Debug>(expected: U, mut read: impl F
 
 /// The status and body of one request. A body is JSON, or for PATCH a Kubernetes apply patch.
 pub fn http(server: SocketAddr, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
-    let mut stream = TcpStream::connect(server)?;
+    let mut stream = TcpStream::connect_timeout(&server, Duration::from_secs(5))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let kind = if method == "PATCH" {
         "apply-patch+yaml"

@@ -19,7 +19,7 @@ const MAX_INCLUDES: usize = 1024;
 type Placed = (ZoneRecord, usize, usize);
 
 struct Parser<'a> {
-    folder: &'a Path,
+    folder: Option<&'a Path>,
     /// The zone's file, then each file as it is included.
     files: Vec<String>,
     included_bytes: usize,
@@ -39,7 +39,7 @@ struct Scope {
 }
 
 /// `origin` holds until a `$ORIGIN`.
-pub fn parse(folder: &Path, file: &str, bytes: &[u8], origin: Option<Name>) -> Contents {
+pub fn parse(folder: Option<&Path>, file: &str, bytes: &[u8], origin: Option<Name>) -> Contents {
     let mut parser = Parser {
         folder,
         files: vec![file.to_owned()],
@@ -122,6 +122,9 @@ impl Parser<'_> {
     ) -> Result<Option<(Vec<u8>, Scope)>, String> {
         let path = path.trim_matches('"');
         let refuse = |cause: &str| format!("cannot include {}: {cause}", quoted(path));
+        let folder = self
+            .folder
+            .ok_or_else(|| refuse("$INCLUDE is refused in a ConfigMap"))?;
         let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(path).components().all(inside) {
             return Err(refuse("the path must be relative and inside the folder"));
@@ -130,7 +133,7 @@ impl Parser<'_> {
             return Err(refuse("too many includes; does a file include itself?"));
         }
         self.files.push(path.to_owned());
-        let bytes = text::read(&self.folder.join(path)).map_err(|e| refuse(&e.to_string()))?;
+        let bytes = text::read(&folder.join(path)).map_err(|e| refuse(&e.to_string()))?;
         self.included_bytes += bytes.len();
         if self.included_bytes > text::MAX_FILE_BYTES {
             return Err(refuse("the included files are too large together"));

@@ -176,7 +176,7 @@ fn an_included_file_has_an_origin_of_its_own() {
     fs::write(folder.path().join("x.inc"), "a A 192.0.2.1\n$ORIGIN gone.").unwrap();
     let text = format!("{HEAD}$INCLUDE x.inc sub\nb A 192.0.2.2");
     let contents = parse(
-        folder.path(),
+        Some(folder.path()),
         "t.test.zone",
         text.as_bytes(),
         "t.test".parse().ok(),
@@ -192,7 +192,7 @@ fn an_included_file_has_an_origin_of_its_own() {
 
     fs::write(folder.path().join("x.inc"), "\n").unwrap();
     let contents = parse(
-        folder.path(),
+        Some(folder.path()),
         "t.test.zone",
         text.as_bytes(),
         "t.test".parse().ok(),

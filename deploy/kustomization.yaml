@@ -1,0 +1,5 @@
+# kubectl apply -k deploy. docs/operations.md has the rest.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: bcsdns
+resources: [namespace, base]

@@ -1,0 +1,255 @@
+//! Runs a group as a StatefulSet: its pods find each other through the API server, and the leader keeps
+//! the membership equal to them.
+
+mod bootstrap;
+mod condition;
+mod own_objects;
+mod plan;
+mod reconciler;
+mod workload;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::ApiResource;
+use kube::runtime::watcher;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+pub use condition::{Condition, Phase};
+pub use own_objects::OwnObjects;
+pub use workload::ordinal;
+
+use crate::metrics::ControlMetrics;
+use crate::model::SourceId;
+use crate::replica::{Guidance, Replica, Role};
+use crate::source::{Mirror, Mirrored};
+use reconciler::Reconciler;
+use workload::{Workload, pods_of};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(100);
+/// A condition must last this long to become an Event.
+const EVENT_PAUSE: Duration = Duration::from_secs(1);
+/// How long a pod that is scaled away waits to be removed. With the lameduck, it is within the grace period.
+const MAX_LINGER: Duration = Duration::from_secs(15);
+/// A learner looks for its group after this long without a leader.
+const LEARNER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Operator {
+    objects: OwnObjects,
+    /// This node's peer address. Every pod has its port.
+    peer: SocketAddr,
+    is_learner: bool,
+    /// Those that this node is configured with.
+    sources: Vec<SourceId>,
+    metrics: Arc<ControlMetrics>,
+    sets: Mirror,
+    pods: Mirror,
+    condition: watch::Sender<Condition>,
+    is_starting: AtomicBool,
+}
+
+impl Operator {
+    pub fn new(
+        objects: OwnObjects,
+        peer: SocketAddr,
+        is_learner: bool,
+        sources: Vec<SourceId>,
+        metrics: Arc<ControlMetrics>,
+    ) -> Self {
+        let (namespace, all) = (Some(objects.namespace.as_str()), watcher::Config::default);
+        Self {
+            sets: Mirror::new(
+                ApiResource::erase::<StatefulSet>(&()),
+                namespace,
+                all().fields(&format!("metadata.name={}", objects.set)),
+            ),
+            pods: Mirror::new(
+                ApiResource::erase::<Pod>(&()),
+                namespace,
+                all().labels("statefulset.kubernetes.io/pod-name"),
+            ),
+            condition: watch::Sender::new(Condition::new(
+                Phase::Creating,
+                "this pod has just started",
+            )),
+            is_starting: AtomicBool::new(true),
+            objects,
+            peer,
+            is_learner,
+            sources,
+            metrics,
+        }
+    }
+
+    /// Nothing on a learner, which does not follow it.
+    pub fn condition(&self) -> Option<Condition> {
+        (!self.is_learner).then(|| self.condition.borrow().clone())
+    }
+
+    /// A volume may have lain unused for months, so a pod gives its group a few seconds to bring it up to date.
+    pub fn is_starting(&self) -> bool {
+        self.is_starting.load(Ordering::Relaxed)
+    }
+
+    fn workload(&self) -> Result<Workload, String> {
+        Workload::of(
+            &self.objects.set,
+            &self.sets.subscribe().borrow(),
+            &self.pods.subscribe().borrow(),
+        )
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(&self, replica: &Replica) {
+        let start = async {
+            let _ = replica.catch_up().await;
+            self.is_starting.store(false, Ordering::Relaxed);
+        };
+        if self.is_learner {
+            tokio::join!(start, self.find_voters(replica));
+        } else {
+            let api = &self.objects.api;
+            tokio::join!(
+                start,
+                self.sets.run(api),
+                self.pods.run(api),
+                self.guide(replica),
+                self.reconcile(replica),
+                self.record_events(replica)
+            );
+        }
+    }
+
+    fn set_seeds(&self, replica: &Replica, pods: &Mirrored) {
+        let addresses = pods_of(&self.objects.set, pods)
+            .into_values()
+            .filter_map(|pod| pod.address);
+        replica.set_seeds(
+            addresses
+                .map(|address| SocketAddr::new(address, self.peer.port()))
+                .collect(),
+        );
+    }
+
+    /// There may be a learner on every machine, so one watches the pods only while it has no leader.
+    async fn find_voters(&self, replica: &Replica) {
+        let (has_leader, mut pods) = (|| replica.status().leader.is_some(), self.pods.subscribe());
+        loop {
+            let search = async {
+                while !has_leader() {
+                    self.set_seeds(replica, &pods.borrow_and_update());
+                    let _ = timeout(INTERVAL, pods.changed()).await;
+                }
+            };
+            tokio::select! { () = search => {}, _ = self.pods.run(&self.objects.api) => {} }
+            let mut silence = Duration::ZERO;
+            while silence < LEARNER_PATIENCE {
+                sleep(INTERVAL).await;
+                silence = if has_leader() {
+                    Duration::ZERO
+                } else {
+                    silence + INTERVAL
+                };
+            }
+        }
+    }
+
+    /// Passes each change on to the replica at once, whatever a round is waiting for.
+    async fn guide(&self, replica: &Replica) {
+        let (mut sets, mut pods) = (self.sets.subscribe(), self.pods.subscribe());
+        loop {
+            self.set_seeds(replica, &pods.borrow_and_update());
+            if let Ok(set) = self.workload() {
+                replica.guide(Guidance {
+                    is_frozen: set.is_frozen(),
+                    wants: Box::new(move |node| set.wants(node)),
+                });
+            }
+            tokio::select! { _ = sets.changed() => {}, _ = pods.changed() => {} }
+        }
+    }
+
+    async fn reconcile(&self, replica: &Replica) {
+        let (mut reconciler, mut sets, mut pods) = (
+            Reconciler::new(self, replica),
+            self.sets.subscribe(),
+            self.pods.subscribe(),
+        );
+        loop {
+            let led = replica.leads();
+            if let Some(condition) = reconciler.round(&self.workload()).await {
+                self.condition.send_if_modified(|known| {
+                    if known.phase != condition.phase {
+                        tracing::info!(phase = ?condition.phase, reason = condition.reason, "the group's phase changed");
+                    }
+                    std::mem::replace(known, condition) != *known
+                });
+            }
+            // After a hand-over, the pods that are to be removed are already stopping.
+            let new_leadership = async {
+                while led || !replica.leads() {
+                    sleep(POLL).await;
+                }
+            };
+            tokio::select! { _ = sets.changed() => {}, _ = pods.changed() => {}, () = new_leadership => {}, () = sleep(INTERVAL) => {} }
+        }
+    }
+
+    /// The leader speaks for the group, and without one each pod that finds it failed.
+    async fn record_events(&self, replica: &Replica) {
+        let (mut conditions, mut last_failure) = (self.condition.subscribe(), None);
+        while conditions.changed().await.is_ok() {
+            sleep(EVENT_PAUSE).await;
+            let (condition, group) = (conditions.borrow_and_update().clone(), replica.status());
+            let speaks = group.role == Role::Leader
+                || (group.leader.is_none() && condition.phase == Phase::Failed);
+            if let Some(set) = self
+                .workload()
+                .ok()
+                .filter(|set| speaks && set.wants(&group.node) == Some(true))
+            {
+                let failure = self
+                    .objects
+                    .announce(&group.node, set.uid, &condition)
+                    .await
+                    .err()
+                    .map(|error| error.to_string());
+                if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                    tracing::warn!(error, "an Event is lost");
+                }
+                last_failure = failure;
+            }
+        }
+    }
+
+    /// A voter that is scaled away stays until it is removed, as that may take its vote.
+    pub async fn linger(&self, replica: &Replica) {
+        let is_needed = || {
+            let group = replica.status();
+            let votes = group
+                .members
+                .iter()
+                .any(|member| member.voter && member.node == group.node);
+            votes
+                && group.leader.is_some()
+                && self.workload().is_ok_and(|set| set.is_surplus(&group.node))
+        };
+        let removed = async {
+            while is_needed() {
+                sleep(POLL).await;
+            }
+        };
+        if timeout(MAX_LINGER, removed).await.is_err() {
+            tracing::warn!("stopping before the group has removed this voter");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

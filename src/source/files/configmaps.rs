@@ -1,0 +1,144 @@
+//! The same files as in the zones folder, from the keys of labelled ConfigMaps.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::core::{ApiResource, DynamicObject};
+use kube::runtime::watcher;
+use tokio::time::timeout;
+
+use super::load::load;
+use super::text::{self, ReadError};
+use super::{RETRY, scan};
+use crate::model::SourceId;
+use crate::source::{Api, Intake, Mirror, Publisher, SinkError, Source};
+
+const LABEL: &str = "bcsdns/zone";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Between a ConfigMap's name and a key, neither of which can have it.
+const SEPARATOR: char = ':';
+
+pub struct ConfigMaps {
+    pub api: Arc<Api>,
+    pub namespace: String,
+    pub intake: Arc<Intake>,
+}
+
+/// kubectl puts a file that is not UTF-8 under `binaryData`.
+fn read(name: &str, map: &DynamicObject, intake: &Intake) -> Vec<(String, scan::Contents)> {
+    let entries = |section| {
+        map.data[section]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key, value.as_str().unwrap_or_default()))
+    };
+    let plain = entries("data").map(|(key, text)| (key, Ok(text.into())));
+    let binary = entries("binaryData").map(|(key, text)| {
+        (
+            key,
+            BASE64_STANDARD
+                .decode(text)
+                .map_err(|_| ReadError::Encoding),
+        )
+    });
+    let parse = |(key, bytes): (&String, Result<Vec<u8>, _>)| {
+        let file = format!("{name}{SEPARATOR}{key}");
+        (
+            file.clone(),
+            scan::parse(None, &file, key, bytes.and_then(text::decode), intake),
+        )
+    };
+    plain.chain(binary).map(parse).collect()
+}
+
+impl ConfigMaps {
+    async fn follow(
+        &self,
+        mirror: &Mirror,
+        publisher: &Publisher<'_>,
+    ) -> Result<Infallible, SinkError> {
+        let (mut mirrored, mut loaded) =
+            (mirror.subscribe(), None::<BTreeMap<_, Arc<DynamicObject>>>);
+        loop {
+            let _ = timeout(RETRY, mirrored.changed()).await;
+            let now = mirrored.borrow_and_update().clone();
+            if let Some(error) = now.error {
+                publisher.report.failed(&std::io::Error::other(error));
+                continue;
+            }
+            if !now.is_whole {
+                continue;
+            }
+            let (mut changed, intake) = (now.objects.clone(), Arc::clone(&self.intake));
+            changed.retain(|name, map| {
+                loaded
+                    .as_ref()
+                    .and_then(|all| all.get(name))
+                    .is_none_or(|old| {
+                        old.metadata.resource_version != map.metadata.resource_version
+                    })
+            });
+            let names = Vec::from_iter(changed.keys().cloned());
+            let read = tokio::task::spawn_blocking(move || {
+                changed
+                    .iter()
+                    .flat_map(|(name, map)| read(name, map, &intake))
+                    .collect()
+            });
+            let read = read.await.map_err(|panic| SinkError(panic.into()))?;
+            let is_unchanged = |file: &str| {
+                file.split_once(SEPARATOR).is_some_and(|(name, _)| {
+                    now.objects.contains_key(name) && names.iter().all(|each| each != name)
+                })
+            };
+            load(publisher, &read, is_unchanged, loaded.is_none()).await?;
+            publisher.report.recovered();
+            loaded = Some(now.objects);
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Source for ConfigMaps {
+    fn id(&self) -> SourceId {
+        SourceId::local("zone.configmaps")
+    }
+
+    fn has_bcs_objects(&self) -> bool {
+        true
+    }
+
+    fn is_versioned(&self) -> bool {
+        false
+    }
+
+    async fn probe(&self) -> bool {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.api.client().await, &self.namespace);
+        matches!(
+            timeout(
+                PROBE_TIMEOUT,
+                maps.list_metadata(&ListParams::default().limit(1))
+            )
+            .await,
+            Ok(Ok(_))
+        )
+    }
+
+    async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
+        let mirror = Mirror::new(
+            ApiResource::erase::<ConfigMap>(&()),
+            Some(&self.namespace),
+            watcher::Config::default().labels(LABEL),
+        );
+        tokio::select! {
+            never = mirror.run(&self.api) => Ok(never),
+            stopped = self.follow(&mirror, publisher) => stopped,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Makes a source's records equal to its files, wherever those are.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use super::scan::Contents;
+use crate::model::{Object, ObjectId};
+use crate::source::{Problem, Publisher, SinkError, Wanted};
+
+/// The file that an object came from: its id is the file's name, or that, a slash and more.
+fn file_of(id: &ObjectId) -> &str {
+    id.as_str().split('/').next().unwrap_or_default()
+}
+
+/// `read` has the files that changed, and `exists` knows the rest.
+pub async fn load(
+    publisher: &Publisher<'_>,
+    read: &BTreeMap<String, Contents>,
+    exists: impl Fn(&str) -> bool,
+    is_first: bool,
+) -> Result<(), SinkError> {
+    let report = publisher.report;
+    // An object stays if its file is unchanged, still has it, or could not be read whole.
+    let stays = |id: &ObjectId, trust_partial: bool| match read.get(file_of(id)) {
+        Some(file) => file.objects.contains_key(id) || (trust_partial && !file.complete),
+        None => exists(file_of(id)),
+    };
+    let mut held = publisher.held();
+    let gone = held.keys().filter(|id| !stays(id, true));
+    let mut wanted: Wanted = gone.map(|id| (id.clone(), None)).collect();
+    let mut problems = Vec::new();
+    for (id, conversion) in read.values().flat_map(|file| &file.objects) {
+        problems.push((id, conversion.problem.as_deref()));
+        if let Some(object) = &conversion.object {
+            wanted.insert(id.clone(), Some(object.clone()));
+        }
+    }
+
+    held.retain(|id, _| !wanted.contains_key(id));
+    held.extend(
+        wanted
+            .iter()
+            .filter_map(|(id, o)| Some((id.clone(), o.clone()?))),
+    );
+    let rivals = rival_zones(held.iter().map(|(id, object)| (id, &**object)));
+    report.retain_problems(|id| match id.as_str().ends_with(RIVAL_SUFFIX) {
+        true => rivals.iter().any(|rival| rival.object == *id),
+        false => stays(id, false),
+    });
+    problems.extend(rivals.iter().map(|p| (&p.object, Some(p.cause.as_str()))));
+    for (id, cause) in problems {
+        report.set_problem(id, cause);
+    }
+
+    let changes = publisher
+        .publish(wanted, SystemTime::now().into(), None)
+        .await?
+        .len();
+    if changes > 0 || is_first {
+        tracing::info!(source = %report.source, objects = held.len(), changes, "loaded");
+    }
+    Ok(())
+}
+
+const RIVAL_SUFFIX: &str = "/$ORIGIN";
+
+/// A problem for each master file whose zone an earlier file, in the order of ids, also has.
+pub fn rival_zones<'a>(objects: impl Iterator<Item = (&'a ObjectId, &'a Object)>) -> Vec<Problem> {
+    let mut served = BTreeMap::new();
+    let rival = |(id, object): (&'a ObjectId, &'a Object)| {
+        let Object::Zone(zone) = object else {
+            return None;
+        };
+        let (origin, first) = (&zone.origin, *served.entry(&zone.origin).or_insert(id));
+        (first != id).then(|| Problem {
+            object: ObjectId::new(format!("{id}{RIVAL_SUFFIX}")),
+            cause: format!("{id}: {first} also has the zone {origin} and is served instead"),
+        })
+    };
+    objects.filter_map(rival).collect()
+}

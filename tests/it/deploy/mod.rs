@@ -1,0 +1,10 @@
+//! What is shipped to run bcsdns: the manifests, the image, the alerts and the dashboard.
+#![cfg(target_os = "linux")]
+
+mod container;
+mod image;
+mod installation;
+mod kubelet;
+mod manifests;
+mod operating;
+mod scaling;

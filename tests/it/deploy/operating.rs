@@ -1,0 +1,181 @@
+//! The components together, and what docs/operations.md says to do.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+
+use super::container::{items, text};
+use super::installation::Installation;
+use crate::support::dns::{self, Transport};
+use crate::support::group::Authority;
+use crate::support::kube::Cluster;
+use crate::support::prometheus::Prometheus;
+use crate::support::{endpoint, eventually, repository, wait_for};
+
+const EVERYTHING: &str = "
+namespace: bcsdns
+resources: [../namespace, ../base]
+components: [../components/pods, ../components/clusters, ../components/node-local, ../components/monitoring, ../components/kube-dns]
+";
+
+fn install_with_cert_managers_secret(it: &Installation) {
+    let authority = Authority::new();
+    authority.issue(&it.home, "tls", &authority);
+    it.cluster.run("create namespace bcsdns");
+    it.kubectl(&format!(
+        "create secret generic bcsdns-peers --type=kubernetes.io/tls --from-file={}/tls",
+        it.home.path().display()
+    ));
+    it.kubectl("annotate secret bcsdns-peers cert-manager.io/certificate-name=bcsdns-peers");
+    let certificates = || it.kubectl("get secret bcsdns-peers -o jsonpath={.data}");
+    let given = certificates();
+    fs::create_dir(it.home.path().join("deploy/own")).unwrap();
+    it.home.write("deploy/own/kustomization.yaml", EVERYTHING);
+    it.install("deploy/own");
+    it.settled(3);
+    wait_for(json!(["node-machine"]), || {
+        it.pod("bcsdns-0").status()["statefulSet"]["members"]["learners"].take()
+    });
+    it.check("installed", 3);
+    assert_eq!((it.pods().len(), certificates()), (4, given));
+}
+
+fn serve_zones_and_a_member(it: &Installation) {
+    let zone = |address: &str| format!("@ 60 SOA ns me 1 2 3 4 5\nwww A {address}\n");
+    let apply = |name: &str, labels: Value, data: Value| {
+        let metadata = json!({"name": name, "namespace": "bcsdns", "labels": labels});
+        it.cluster.apply(
+            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+                .to_string(),
+        );
+    };
+    let ask = |name| dns::ask(it.pod("bcsdns-1").dns(), Transport::Udp, name, "A");
+    let (label, upstreams) = (json!({"bcsdns/zone": ""}), "NOERROR 198.51.100.1");
+    apply(
+        "plain",
+        json!({}),
+        json!({"plain.test.zone": zone("192.0.2.100")}),
+    );
+    apply(
+        "brief",
+        label.clone(),
+        json!({"brief.test.zone": zone("192.0.2.101")}),
+    );
+    wait_for("NOERROR 192.0.2.101", || ask("www.brief.test"));
+    apply(
+        "brief",
+        label.clone(),
+        json!({"brief.test.zone": zone("192.0.2.102")}),
+    );
+    wait_for("NOERROR 192.0.2.102", || ask("www.brief.test"));
+    it.kubectl("delete configmap brief");
+    wait_for(upstreams, || ask("www.brief.test"));
+
+    let including = zone("192.0.2.105") + "$INCLUDE /etc/resolv.conf\n";
+    apply(
+        "lab",
+        label,
+        json!({"lab.test.zone": zone("192.0.2.103"), "db.yaml": endpoint("db", &["192.0.2.104"]), "bad.test.zone": including}),
+    );
+    it.expect("www.lab.test", "192.0.2.103");
+    it.expect("db.shop.svc.local.bcs.com", "192.0.2.104");
+    assert_eq!([ask("www.plain.test"), ask("www.bad.test")], [upstreams; 2]);
+    let status = it.pod(&it.settled(3)).status();
+    let rejected =
+        Vec::from_iter(items(&status["sources"]).flat_map(|source| items(&source["rejected"])));
+    assert!(
+        matches!(rejected[..], [one] if one["object"] == "lab:bad.test.zone" && text(&one["cause"]).contains("$INCLUDE")),
+        "{rejected:?}"
+    );
+
+    it.cluster.apply(&Cluster::member_secret(
+        "west",
+        "west",
+        &it.cluster.whole_kubeconfig("bcsdns"),
+    ));
+    it.expect("api.shop.svc.west.bcs.com", "10.96.0.7");
+    it.note("zones and a member");
+}
+
+fn fill_the_dashboard(it: &Installation) {
+    let targets = Vec::from_iter(
+        it.pods()
+            .values()
+            .map(|pod| SocketAddr::from((pod.handle.address, 9153))),
+    );
+    let prometheus = Prometheus::scraping(&it.home, &targets);
+    let dashboard: Value = it
+        .kubectl(r"get configmap bcsdns-dashboard -o jsonpath={.data.bcsdns\.json}")
+        .parse()
+        .unwrap();
+    let queries = Vec::from_iter(
+        items(&dashboard["panels"])
+            .flat_map(|panel| items(&panel["targets"]))
+            .map(|target| text(&target["expr"])),
+    );
+    assert!(queries.len() > 20);
+    let alerts =
+        fs::read_to_string(repository("deploy/components/monitoring/alerts.yaml")).unwrap();
+    let words = alerts.split(|each: char| !each.is_ascii_lowercase() && each != '_');
+    let alerts_metrics =
+        words.filter(|word| word.starts_with("bcsdns_") || word.starts_with("coredns_"));
+    for query in queries.into_iter().chain(alerts_metrics) {
+        let query = query
+            .replace("$job", "dns")
+            .replace("$__rate_interval", "1m");
+        eventually(|| {
+            dns::ask(
+                it.pod("bcsdns-0").dns(),
+                Transport::Udp,
+                &format!("n{}.example.org", fastrand::u32(..)),
+                "A",
+            );
+            let series = prometheus.query(&query);
+            series
+                .iter()
+                .any(|(_, value)| value.is_finite())
+                .then_some(())
+                .ok_or(&query)
+        });
+    }
+    it.note("the dashboard");
+}
+
+fn recover_from_a_lost_majority(it: &Installation) {
+    let lost = ["bcsdns-1", "bcsdns-2"];
+    it.kubelet().held.extend(lost.map(String::from));
+    it.kubelet().lose(lost[0]);
+    let condition = it.await_phase("bcsdns-0", "Degraded", "cannot reach bcsdns-1");
+    assert_eq!(condition["members"]["failed"], json!(["bcsdns-1"]));
+    it.kubelet().lose(lost[1]);
+    it.await_phase("bcsdns-0", "Failed", "bring back");
+    it.kubectl("delete pvc data-bcsdns-1 data-bcsdns-2");
+    it.kubelet().held.clear();
+    it.await_phase("bcsdns-0", "Failed", "found it again from a snapshot");
+
+    let backup = it.pod("bcsdns-0").exec("snapshot save -", b"");
+    it.kubectl("annotate statefulset bcsdns bcsdns/paused=true");
+    it.pod("bcsdns-2")
+        .exec("snapshot restore - --data-dir /data/raft-2", &backup);
+    it.kubectl("set env statefulset/bcsdns BCSDNS_DATA_DIR=/data/raft-2");
+    it.await_rollout();
+    it.kubectl("annotate statefulset bcsdns bcsdns/paused-");
+    it.kubectl("rollout restart daemonset bcsdns-node");
+    it.kubectl("rollout status daemonset bcsdns-node --timeout=90s");
+    it.check("recovered", 3);
+}
+
+#[test]
+#[ignore = "needs a real API server, controller manager and Prometheus: run scripts/e2e"]
+fn all_components_work_together_and_a_lost_majority_is_recovered() {
+    Installation::run(
+        "deploy::operating::all_components_work_together_and_a_lost_majority_is_recovered",
+        |it| {
+            install_with_cert_managers_secret(it);
+            serve_zones_and_a_member(it);
+            fill_the_dashboard(it);
+            recover_from_a_lost_majority(it);
+        },
+    );
+}
