@@ -21,20 +21,21 @@ const HAND_OVER_INTERVAL: Duration = Duration::from_secs(2);
 pub type Sources = Arc<[Box<dyn Source>]>;
 
 /// Runs until it is dropped.
-pub async fn run(node: Arc<Node>, sources: Sources, members: Option<Members>) {
+pub async fn run(node: Arc<Node>, sources: Sources, members: Members) {
     let shared = sources.iter().zip(&node.reports);
     let shared = shared.filter(|(source, _)| source.is_versioned());
     let alone = shared.map(|(source, report)| follow_alone(&node, &**source, report));
     let members_alone = members
-        .iter()
-        .map(|members| follow_members_alone(&node, members));
+        .options
+        .are_wanted()
+        .then(|| follow_members_alone(&node, &members));
     let operator = node
         .operator
         .iter()
         .map(|operator| operator.run(&node.replica));
     tokio::join!(
         join_all(operator),
-        lead(&node, &sources, members.as_ref()),
+        lead(&node, &sources, &members),
         join_all(alone),
         join_all(members_alone)
     );
@@ -50,7 +51,7 @@ pub async fn can_read(sources: Sources, wanted: Vec<SourceId>) -> bool {
     probes.into_iter().all(|readable| readable)
 }
 
-async fn lead(node: &Node, sources: &Sources, members: Option<&Members>) {
+async fn lead(node: &Node, sources: &Sources, members: &Members) {
     let stopped = loop {
         let sink = &match node.replica.next_leadership().await {
             Ok(leadership) => Arc::new(leadership),
@@ -60,9 +61,10 @@ async fn lead(node: &Node, sources: &Sources, members: Option<&Members>) {
         let run = sources.iter().zip(&node.reports);
         let run =
             run.map(async |(source, report)| source.run(&Publisher::new(report, &**sink)).await);
+        let has_members = members.options.are_wanted() || sink.records().members().next().is_some();
         let run = try_join(
             try_join_all(run),
-            try_join_all(members.map(|members| members.run(sink.clone()))),
+            try_join_all(has_members.then(|| members.run(sink.clone()))),
         );
         tokio::select! {
             () = sink.lost() => tracing::info!("no longer the leader; the sources stop"),

@@ -17,6 +17,10 @@
 //! A backend runs on the caller's Tokio runtime and logs through `tracing`. It installs no signal
 //! handler, logger, TLS provider or global metric, so a program can have several.
 #![warn(missing_docs)]
+#![cfg_attr(
+    fuzzing,
+    allow(dead_code, reason = "the fuzzer uses only some of the tests' helpers")
+)]
 
 mod api;
 mod app;
@@ -27,6 +31,10 @@ mod duty;
 mod embed;
 mod error;
 mod forward;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::expect_used, clippy::unwrap_used)]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod listen;
 mod metrics;
@@ -38,7 +46,8 @@ mod resolve;
 mod serve;
 mod source;
 mod store;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::expect_used, clippy::unwrap_used)]
 mod testing;
 mod tuning;
 mod wire;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::cpu::{Comparison, ROUND};
 use crate::figures::target;
 use crate::load;
-use crate::machine::{CORES, cpu_share, memory};
+use crate::machine::{CORES, cpu_share};
 use crate::real_api::RealApi;
 use crate::servers::Server;
 use crate::stand_in::StandIn;
@@ -90,7 +90,7 @@ pub fn beside_coredns(api: &RealApi) {
     );
     let mut figures = Vec::new();
     for (server, idle) in servers.iter_mut().zip(idle) {
-        let (peak, restarts) = (memory(&server.process, "VmHWM"), server.restarts());
+        let (peak, restarts) = (server.process.memory("VmHWM"), server.restarts());
         println!(
             "| {} | {peak:.1} | {idle:.2} | {restarts:.0} |",
             server.name
@@ -122,7 +122,7 @@ pub fn ten_times_the_size() {
         let lists = server.lists();
         api.expire_watches();
         wait_for(lists + 2, || server.lists());
-        let (peak, restarts) = (memory(&server.process, "VmHWM"), server.restarts());
+        let (peak, restarts) = (server.process.memory("VmHWM"), server.restarts());
         println!("| {} | {peak:.1} | {restarts:.0} |", server.name);
         figures.push((peak, restarts.median()));
         // Its list would disturb the other's restarts.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::figures::{ROUNDS, Samples, target};
 use crate::load;
-use crate::machine::{self, CORES, cpu_share, memory};
+use crate::machine::{self, CORES, cpu_share};
 use crate::servers::Server;
 use crate::stand_in::StandIn;
 use crate::support::watch::Watch;
@@ -71,7 +71,7 @@ pub fn pods() {
             .ok_or("a snapshot is due")
     });
     let [settled, peak] =
-        ["VmRSS", "VmHWM"].map(|key| memory(&with.process, key) - memory(&without.process, key));
+        ["VmRSS", "VmHWM"].map(|key| with.process.memory(key) - without.process.memory(key));
     println!(
         "{PODS} pods add {settled:.1} MB, and {peak:.1} MB to the peak, through a list, snapshots and a relist\n"
     );
@@ -215,7 +215,7 @@ pub fn watchers() {
     {
         println!("{title}: query p99 {p99:.0} µs, {cpu:.0}% of the core");
     }
-    println!("Peak memory: {:.1} MB\n", memory(&server.process, "VmHWM"));
+    println!("Peak memory: {:.1} MB\n", server.process.memory("VmHWM"));
     target(
         "Query p99 with watchers of a namespace over none",
         figures[1][0].over(&figures[0][0]),

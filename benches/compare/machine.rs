@@ -65,9 +65,3 @@ pub fn cpu_share(process: &Process, work: impl FnOnce()) -> f64 {
     work();
     100.0 * (cpu_time(process) - before).as_secs_f64() / started.elapsed().as_secs_f64()
 }
-
-/// In MB of 10⁶ bytes. `key` is `VmRSS` for now, or `VmHWM` for the peak.
-pub fn memory(process: &Process, key: &str) -> f64 {
-    let text = field(&format!("/proc/{}/status", process.id()), key);
-    text.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
-}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::figures::Samples;
-use crate::machine::{cpu_share, memory};
+use crate::machine::cpu_share;
 use crate::real_api::RealApi;
 use crate::support::group::Group;
 use crate::support::kube::Cluster;
@@ -58,11 +58,10 @@ pub fn fifty() {
             node.metric("bcsdns_cluster_state", &["\"normal\""]),
             (MEMBERS + 1) as f64
         );
-        leader.0.push(memory(&node.process, "VmHWM"));
-        follower.0.push(memory(
-            &group.nodes[&group.others(&name)[0]].process,
-            "VmHWM",
-        ));
+        leader.0.push(node.process.memory("VmHWM"));
+        follower
+            .0
+            .push(group.nodes[&group.others(&name)[0]].process.memory("VmHWM"));
     }
     println!("From the first start until three voters serve every member, s: {sync:.1}");
     println!("Peak memory, MB: leader {leader:.0}, follower {follower:.0}");

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::figures::{Samples, target};
 use crate::load;
-use crate::machine::{CORES, cpu_share, memory};
+use crate::machine::{CORES, cpu_share};
 use crate::real_api::RealApi;
 use crate::servers::Server;
 use crate::support::group::Group;
@@ -137,7 +137,7 @@ pub fn to_learners(api: &RealApi) {
             }
         });
         assert_eq!(group.settled(3), name, "the leader changed");
-        let (cost, size) = (costs.median(), memory(&leader.process, "VmRSS"));
+        let (cost, size) = (costs.median(), leader.process.memory("VmRSS"));
         p99 = times.quantile(0.99);
         println!(
             "| {count} | {at_rest:.1} | {cost:.1} | {size:.0} | {lag} | {times:.1} | {p99:.1} |"

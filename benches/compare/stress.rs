@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::cpu::ROUND;
 use crate::figures::{ROUNDS, Samples, target};
 use crate::load;
-use crate::machine::{self, CORES, cpu_share, memory};
+use crate::machine::{self, CORES, cpu_share};
 use crate::servers::Server;
 use crate::stand_in::StandIn;
 use crate::world::{self, SERVICES, Service};
@@ -64,7 +64,7 @@ pub fn churn() {
     println!(
         "The last change is served after {backlog:.1} ms; the changes take {cpu:.0}% of the core"
     );
-    println!("Peak memory: {:.1} MB\n", memory(&server.process, "VmHWM"));
+    println!("Peak memory: {:.1} MB\n", server.process.memory("VmHWM"));
     target("Backlog, ms", backlog.median(), 50.0);
     target(
         "Query p99 over that without changes",
@@ -135,7 +135,7 @@ pub fn flood() {
     println!(
         "| Flood | Names | Memory after each third, MB | Hot answers pushed out |\n|---|---|---|---|"
     );
-    println!("| None | | {:.1} | |", memory(&server.process, "VmRSS"));
+    println!("| None | | {:.1} | |", server.process.memory("VmRSS"));
     let (pods, mut lost, mut growth) = (
         format!("{}.pod.cluster.local", world::namespace(0)),
         0.0,
@@ -152,7 +152,7 @@ pub fn flood() {
             names += machine::on(&[CORES.load], || {
                 load::udp(server.address, &cases, ROUND * 3)
             });
-            memory(&server.process, "VmRSS")
+            server.process.memory("VmRSS")
         });
         let count = pushed_out();
         println!("| {title} | {names} | {first:.1}, {second:.1}, {third:.1} | {count} |");

@@ -109,8 +109,8 @@ impl Node {
         if !applied.complete {
             return Some("not caught up with the group".into());
         }
-        if self.operator.as_ref().is_some_and(Operator::is_starting) {
-            return Some("giving the group a moment to bring this node up to date".into());
+        if let Some(objection) = self.operator.as_ref().and_then(Operator::objection) {
+            return Some(objection.into());
         }
         let waiting = self
             .reports

@@ -26,9 +26,7 @@ pub async fn drop_source(
     Path(name): Path<String>,
 ) -> Result<Json<Value>, Refusal> {
     let records = node.replica.applied().records.clone();
-    let source = records
-        .sources()
-        .find(|source| source.cluster.member().is_none() && source.name == name);
+    let source = records.sources().find(|source| source.to_string() == name);
     let source = source.ok_or(Refusal(
         StatusCode::NOT_FOUND,
         "no such source; see /v1/status".into(),
@@ -36,7 +34,13 @@ pub async fn drop_source(
     if *source == DomainEntry::source() {
         return Err(conflict("these exist nowhere else; delete them one by one"));
     }
-    if node.report(source).is_some() {
+    if node.report(source).is_some()
+        || node
+            .roster
+            .reports()
+            .iter()
+            .any(|report| report.source == *source)
+    {
         return Err(conflict(
             "this source is in use; restart without its flag first",
         ));

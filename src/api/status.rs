@@ -75,6 +75,7 @@ impl ClusterStatus {
                     .iter()
                     .map(Arc::as_ref)
                     .find(|each| each.source == *source),
+                reports.iter().any(|each| is_its(&&each.source)),
                 records,
             )
         };
@@ -120,12 +121,18 @@ enum SourceState {
 }
 
 impl SourceStatus {
-    fn of(source: &SourceId, report: Option<&Report>, records: &Records) -> Self {
+    /// `is_read_here` if this node would have a report on it, were it configured.
+    fn of(
+        source: &SourceId,
+        report: Option<&Report>,
+        is_read_here: bool,
+        records: &Records,
+    ) -> Self {
         let (error, synced_at) = (report.and_then(Report::error), records.synced_at(source));
         Self {
             name: source.to_string(),
             state: match report {
-                None if source.cluster.member().is_none() => SourceState::Unconfigured,
+                None if is_read_here => SourceState::Unconfigured,
                 _ if error.is_some() => SourceState::Failing,
                 Some(report) if report.is_absent() => SourceState::Absent,
                 _ if synced_at.is_none() => SourceState::Syncing,
@@ -156,7 +163,7 @@ impl Status {
             .sources()
             .filter(|source| **source != custom && source.cluster.member().is_none());
         let all: BTreeSet<_> = configured.chain(stored).collect();
-        let status = |source| SourceStatus::of(source, node.report(source), records);
+        let status = |source| SourceStatus::of(source, node.report(source), true, records);
         let sources: Vec<_> = all.into_iter().map(status).collect();
         let group = node.replica.status();
         let reason = own

@@ -153,17 +153,22 @@ impl App {
             ))
         };
         let roster = Arc::<Roster>::default();
-        let members = members.map(|options| Members {
-            options,
+        let members = Members {
+            options: members,
             report: report(MemberCluster::source(), false),
             roster: Arc::clone(&roster),
             metrics: Arc::clone(&metrics),
-        });
+        };
         let reports = sources
             .iter()
             .map(|source| report(source.id(), source.has_bcs_objects()));
         let reports = reports
-            .chain(members.iter().map(|members| Arc::clone(&members.report)))
+            .chain(
+                members
+                    .options
+                    .are_wanted()
+                    .then(|| Arc::clone(&members.report)),
+            )
             .collect();
         let operator = own_objects.zip(peer).map(|(objects, peer)| {
             let ids = sources.iter().map(|source| source.id()).collect();

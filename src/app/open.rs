@@ -123,12 +123,11 @@ pub fn own_objects(flags: &NodeFlags, home: &Option<Home>) -> Result<Option<OwnO
     }))
 }
 
-/// Nothing if no flag asks for member clusters.
 pub fn members(
     flags: &NodeFlags,
     config: &Config,
     home: &Option<Home>,
-) -> Result<Option<MemberOptions>, Error> {
+) -> Result<MemberOptions, Error> {
     let (flags, watch) = (&flags.clusters, &config.member_watch);
     let ids = flags
         .member_cluster
@@ -144,7 +143,7 @@ pub fn members(
         .watch_clusters
         .then(|| needed(home, "--watch-clusters"))
         .transpose()?;
-    Ok(flags.has_members().then(|| MemberOptions {
+    Ok(MemberOptions {
         local_id: config.names.cluster_id.clone(),
         home: home.cloned(),
         files: flags.member_cluster.clone(),
@@ -156,7 +155,7 @@ pub fn members(
         resync: watch.resync,
         scout_delay: flags.scout_delay(),
         scout_timeout: flags.scout_timeout(),
-    }))
+    })
 }
 
 /// Clients get half the descriptors and upstreams three eighths, so that neither can starve the

@@ -106,7 +106,20 @@ impl Target {
             "rejected",
             "error",
         ];
-        let sources = table(&status["sources"], &columns);
+        // Of the members' many sources, those that need attention.
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let theirs = list(&status["clusters"])
+            .into_iter()
+            .flat_map(|cluster| list(&cluster["sources"]));
+        let theirs = theirs.filter(|source| {
+            source["state"] == "failing"
+                || source["state"] == "unconfigured"
+                || !list(&source["rejected"]).is_empty()
+        });
+        let sources = table(
+            &list(&status["sources"]).into_iter().chain(theirs).collect(),
+            &columns,
+        );
         let upstreams = table(&status["upstreams"], &["address", "domain", "state"]);
         let mut tables = vec![summary.collect(), members(&status), sources];
         let clusters = table(

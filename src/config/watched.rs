@@ -25,6 +25,12 @@ pub enum Target {
 
 pub type Seen = Vec<(PathBuf, Fingerprint)>;
 
+fn is_backup(path: &str) -> bool {
+    "~ # .bak .orig .swp .tmp .dpkg-old .rpmsave"
+        .split(' ')
+        .any(|end| path.ends_with(end))
+}
+
 impl Target {
     pub fn look(&self) -> Seen {
         let paths = match self {
@@ -39,6 +45,7 @@ impl Target {
                     .into_iter()
                     .flatten()
                     .flatten()
+                    .filter(|path| !pattern.ends_with('*') || !is_backup(&path.to_string_lossy()))
                     .collect()
             }
         };

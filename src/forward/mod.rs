@@ -291,5 +291,11 @@ impl Forwarder {
     }
 }
 
+/// What would be relayed of an upstream's reply.
+#[cfg(any(test, fuzzing))]
+pub fn read_reply(bytes: &[u8], qtype: hickory_server::proto::rr::RecordType) -> Option<Sections> {
+    Some(received::Received::new(bytes, qtype, Instant::now())?.sections(qtype))
+}
+
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,9 @@ use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder, Restric
 
 use crate::wire;
 
+/// Seven days. A TTL with its top bit set is long, and not zero (RFC 8767, section 4).
+const MAX_TTL: u32 = 604_800;
+
 /// The sections of a reply, without the records that belong to one hop.
 #[derive(Debug)]
 pub struct Sections {
@@ -144,8 +147,9 @@ fn decode(bytes: &[u8], qtype: RecordType) -> Option<Sections> {
         authority: section(counts.authorities)?,
         additional: section(counts.additionals)?,
     };
-    // A TTL with its top bit set is zero (RFC 2181, section 8).
-    (sections.records_mut().filter(|r| r.ttl > i32::MAX as u32)).for_each(|r| r.ttl = 0);
+    sections
+        .records_mut()
+        .for_each(|record| record.ttl = record.ttl.min(MAX_TTL));
     if verdict(&sections, qtype) == Verdict::Denial {
         for record in &mut sections.authority {
             if let RData::SOA(soa) = &record.data {

@@ -15,9 +15,9 @@ use super::workload::Workload;
 use crate::BoxError;
 use crate::replica::Greeting;
 
-/// How long a first founder waits for pods that do not start. One of them may have a volume from an
+/// How long a first founder waits for a minority of pods that do not start. One of them may have a volume from an
 /// installation whose ConfigMap is gone.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 const VOTERS: &str = "voters";
 /// Makes each claim a change: the API server lets any number of writers put back what is there.
 const FOUNDED: &str = "founded";
@@ -68,14 +68,18 @@ pub fn objection(
     greetings: &Greetings,
     waited: Duration,
 ) -> Option<Condition> {
-    if let Some((pod, _)) = greetings
-        .iter()
-        .find(|(_, greeting)| **greeting == Greeting::InAnotherGroup)
-    {
-        return Some(Condition::new(
-            Phase::Creating,
-            format!("joining the group of {pod}, once that has a leader"),
-        ));
+    let is_late = waited >= PATIENCE;
+    let has_data = |greeting: &Greeting| !matches!(greeting, Greeting::Blank | Greeting::Unknown);
+    if let Some((pod, _)) = greetings.iter().find(|(_, greeting)| has_data(greeting)) {
+        return Some(match is_late {
+            false => Condition::new(Phase::Creating, format!("joining the group of {pod}")),
+            true => Condition::new(
+                Phase::Failed,
+                format!(
+                    "this pod has no data, and cannot join the group of {pod}; the status of {pod} says why"
+                ),
+            ),
+        });
     }
     let is_unheard = |pod: &String| pod != node && greetings.get(pod) != Some(&Greeting::Blank);
     let unheard: BTreeSet<_> = voters
@@ -84,8 +88,11 @@ pub fn objection(
         .chain(set.wanted())
         .filter(is_unheard)
         .collect();
-    let (names, is_late) = (unheard.iter().join(", "), waited >= PATIENCE);
-    if unheard.is_empty() || (voters.is_empty() && is_late) {
+    let (names, are_few) = (
+        unheard.iter().join(", "),
+        unheard.len() * 2 < set.wanted().count(),
+    );
+    if unheard.is_empty() || (voters.is_empty() && is_late && are_few) {
         return None;
     }
     let enough = unheard
@@ -103,9 +110,15 @@ pub fn objection(
         None => "start them".into(),
         Some(enough) => format!("scale the StatefulSet to {enough}"),
     };
+    let otherwise = match voters.is_empty() {
+        true => "scale down".into(),
+        false => format!(
+            "remove the key {VOTERS} from the ConfigMap {}-group",
+            set.name
+        ),
+    };
     let reason = format!(
-        "this pod has no data, and {names} may have the group's; {start}, or if their volumes are gone, remove the key {VOTERS} from the ConfigMap {}-group",
-        set.name
+        "this pod has no data, and {names} may have the group's; {start}, or if their volumes are gone, {otherwise}"
     );
     Some(Condition::new(Phase::Failed, reason))
 }

@@ -97,6 +97,15 @@ impl Roll {
     }
 }
 
+/// Says so if some pods have another group's data. Either group may be the one worth keeping.
+fn split(greetings: &Greetings) -> Option<String> {
+    let others = greetings
+        .iter()
+        .filter(|(_, greeting)| **greeting == Greeting::InAnotherGroup);
+    let others = others.map(|(pod, _)| pod).join(", ");
+    (!others.is_empty()).then(|| format!("there are two groups, and the other is on {others}; save a snapshot of each, and then delete the volumes and pods of the one that you give up"))
+}
+
 impl Condition {
     pub fn new(phase: Phase, reason: impl Into<String>) -> Self {
         Self {
@@ -135,16 +144,12 @@ impl Condition {
             .iter()
             .filter(|node| set.wants(node).is_some() || voters.contains(node))
             .join(", ");
-        let strays = greetings
-            .iter()
-            .filter(|(_, greeting)| **greeting == Greeting::InAnotherGroup)
-            .map(|(pod, _)| pod)
-            .join(", ");
+        let split = split(greetings);
         let joining = set
             .wanted()
             .filter(|pod| !is_member(pod) || (!voters.contains(&pod) && voters.len() < MAX_VOTERS))
             .join(", ");
-        let (phase, reason) = match obstacle {
+        let (phase, reason) = match split.or(obstacle) {
             _ if set.is_paused => (
                 Phase::Paused,
                 "the StatefulSet has the annotation bcsdns/paused".into(),
@@ -153,10 +158,6 @@ impl Condition {
             None if !failed.is_empty() => {
                 (Phase::Degraded, format!("the leader cannot reach {failed}"))
             }
-            None if !strays.is_empty() => (
-                Phase::Degraded,
-                format!("{strays} has the data of another group; delete its volume and its pod"),
-            ),
             None if !joining.is_empty() => (
                 Phase::Creating,
                 format!("waiting for {joining} to join and catch up"),
@@ -189,7 +190,7 @@ impl Condition {
     ) -> Self {
         let greeting = |node: &String| greetings.get(node).copied().filter(|_| *node != group.node);
         let is_there =
-            |node: &String| *node == group.node || greeting(node) == Some(Greeting::InThisGroup);
+            |node: &String| *node == group.node || greeting(node) == Some(Greeting::Member);
         let voters = Vec::from_iter(
             group
                 .members
@@ -202,7 +203,7 @@ impl Condition {
         let (lost, away): (Vec<&String>, Vec<_>) = missing.into_iter().partition(|node| {
             matches!(
                 greeting(node),
-                Some(Greeting::Blank | Greeting::InAnotherGroup)
+                Some(Greeting::Blank | Greeting::Unlisted | Greeting::InAnotherGroup)
             )
         });
         let majority = voters.len() / 2 + 1;
@@ -215,6 +216,7 @@ impl Condition {
             _ if group.error.is_some() => {
                 "this node's log has stopped; mend its volume and delete its pod".into()
             }
+            _ if let Some(split) = split(greetings) => split,
             _ if there.len() >= majority => "check the network between the pods".into(),
             _ if there.len() + away.len() < majority => format!(
                 "{} lost the group's data, so found it again from a snapshot, as the manual's Operations page says",

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::ApiResource;
@@ -26,7 +27,7 @@ pub use workload::ordinal;
 
 use crate::metrics::ControlMetrics;
 use crate::model::SourceId;
-use crate::replica::{Guidance, Replica, Role};
+use crate::replica::{Greeting, Guidance, Replica, Role};
 use crate::source::{Mirror, Mirrored};
 use reconciler::Reconciler;
 use workload::{Workload, pods_of};
@@ -52,6 +53,7 @@ pub struct Operator {
     pods: Mirror,
     condition: watch::Sender<Condition>,
     is_starting: AtomicBool,
+    is_stranded: AtomicBool,
 }
 
 impl Operator {
@@ -79,6 +81,7 @@ impl Operator {
                 "this pod has just started",
             )),
             is_starting: AtomicBool::new(true),
+            is_stranded: AtomicBool::new(false),
             objects,
             peer,
             is_learner,
@@ -92,9 +95,16 @@ impl Operator {
         (!self.is_learner).then(|| self.condition.borrow().clone())
     }
 
-    /// A volume may have lain unused for months, so a pod gives its group a few seconds to bring it up to date.
-    pub fn is_starting(&self) -> bool {
-        self.is_starting.load(Ordering::Relaxed)
+    /// Why this pod should get no queries, if there is a reason.
+    pub fn objection(&self) -> Option<&'static str> {
+        // A volume may have lain unused for months.
+        let starting = self
+            .is_starting
+            .load(Ordering::Relaxed)
+            .then_some("giving the group a moment to bring this node up to date");
+        starting.or(self.is_stranded.load(Ordering::Relaxed).then_some(
+            "the voters are a new group, which this learner cannot follow; delete its pod",
+        ))
     }
 
     fn workload(&self) -> Result<Workload, String> {
@@ -126,15 +136,14 @@ impl Operator {
         }
     }
 
-    fn set_seeds(&self, replica: &Replica, pods: &Mirrored) {
+    fn set_seeds(&self, replica: &Replica, pods: &Mirrored) -> Vec<SocketAddr> {
         let addresses = pods_of(&self.objects.set, pods)
             .into_values()
             .filter_map(|pod| pod.address);
-        replica.set_seeds(
-            addresses
-                .map(|address| SocketAddr::new(address, self.peer.port()))
-                .collect(),
-        );
+        let seeds =
+            Vec::from_iter(addresses.map(|address| SocketAddr::new(address, self.peer.port())));
+        replica.set_seeds(seeds.clone());
+        seeds
     }
 
     /// There may be a learner on every machine, so one watches the pods only while it has no leader.
@@ -143,11 +152,18 @@ impl Operator {
         loop {
             let search = async {
                 while !has_leader() {
-                    self.set_seeds(replica, &pods.borrow_and_update());
+                    let seeds = self.set_seeds(replica, &pods.borrow_and_update());
+                    let greetings =
+                        join_all(seeds.into_iter().map(|seed| replica.greet(seed))).await;
+                    let is_stranded = greetings.contains(&Greeting::InAnotherGroup)
+                        && !greetings.contains(&Greeting::Member);
+                    self.is_stranded
+                        .store(is_stranded && !replica.is_blank().await, Ordering::Relaxed);
                     let _ = timeout(INTERVAL, pods.changed()).await;
                 }
             };
             tokio::select! { () = search => {}, _ = self.pods.run(&self.objects.api) => {} }
+            self.is_stranded.store(false, Ordering::Relaxed);
             let mut silence = Duration::ZERO;
             while silence < LEARNER_PATIENCE {
                 sleep(INTERVAL).await;

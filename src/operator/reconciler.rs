@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Operator;
-use super::bootstrap::{Ledger, objection};
+use super::bootstrap::{Ledger, PATIENCE, objection};
 use super::condition::{Condition, Greetings, Phase};
 use super::plan::next_step;
 use super::workload::Workload;
@@ -56,19 +56,20 @@ impl<'a> Reconciler<'a> {
         if let Err(cause) = self.get_certificates().await {
             return Some(waiting(cause));
         }
-        if self.replica.is_blank() {
+        if self.replica.is_blank().await {
             return self
                 .bootstrap(&group.node, workload)
                 .await
                 .unwrap_or_else(|cause| Some(waiting(cause)));
         }
         if !self.replica.applied().complete {
-            return Some(Condition::new(
-                Phase::Creating,
-                group
-                    .join_error
-                    .unwrap_or("catching up with the group".into()),
-            ));
+            return Some(match self.led_at.elapsed() < PATIENCE {
+                true => Condition::new(Phase::Creating, "catching up with the group"),
+                false => Condition::new(
+                    Phase::Failed,
+                    "the group lost its leader before this pod had caught up; ask a pod that has data, and if none has, delete this one's volume",
+                ),
+            });
         }
         if self.led_at.elapsed() < LEADERLESS_PATIENCE {
             return None;
@@ -140,11 +141,13 @@ impl<'a> Reconciler<'a> {
             && set.wants(node) == Some(true)
             && self.replica.found_if(ledger.claim(objects, node)).await?
         {
-            match voters.is_empty() {
-                true => tracing::info!("founded the group"),
-                false => tracing::warn!(
-                    "no pod has the group's data any more, so a new group is founded"
-                ),
+            tracing::info!("founded the group");
+            if !voters.is_empty() {
+                let loss = "no pod had the group's data any more, so a new group was founded; restore a backup for the custom domains";
+                tracing::warn!("{loss}");
+                objects
+                    .announce(node, set.uid.clone(), &Condition::new(Phase::Failed, loss))
+                    .await?;
             }
         }
         Ok(objection)
@@ -188,7 +191,12 @@ impl<'a> Reconciler<'a> {
         timer.observe_duration();
         let group = Some(self.replica.status()).filter(|group| group.role == Role::Leader)?;
         metrics.reconcile_failures.inc_by(outcome.is_err().into());
-        let is_outside = |pod: &str| group.members.iter().all(|member| member.node != pod);
+        let is_outside = |pod: &str| {
+            group
+                .members
+                .iter()
+                .all(|member| member.node != pod || member.error.is_some())
+        };
         let set = workload.as_ref().ok();
         let greetings = self
             .greet(set, |pod| {

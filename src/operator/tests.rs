@@ -102,12 +102,26 @@ fn a_blank_pod_founds_only_when_no_pod_can_have_the_data() {
     for (voters, replicas, heard, seconds, verdict) in [
         ("", 3, &[Blank, Blank][..], 0, "founds"),
         ("", 3, &[Blank, Unknown], 0, "Creating: waiting for s-2"),
-        ("", 3, &[], 60, "founds"),
+        ("", 3, &[Blank], 60, "founds"),
+        (
+            "",
+            3,
+            &[],
+            60,
+            "Failed: this pod has no data, and s-1, s-2 may have",
+        ),
+        (
+            "",
+            3,
+            &[Greeting::Unlisted],
+            60,
+            "Failed: this pod has no data, and cannot join",
+        ),
         (
             "",
             3,
             &[Unknown, InAnotherGroup],
-            60,
+            0,
             "Creating: joining the group of s-2",
         ),
         ("s-0 s-1 s-2", 3, &[Blank, Blank], 0, "founds"),
@@ -172,7 +186,7 @@ fn the_phase_follows_the_pods_and_voters_and_not_the_learners_on_nodes() {
 
 #[test]
 fn a_group_without_a_quorum_says_what_it_needs() {
-    use Greeting::{Blank, InThisGroup, Unknown};
+    use Greeting::{Blank, Member, Unknown};
     for (members, replicas, heard, remedy) in [
         (
             "s-0 s-1 s-2",
@@ -188,7 +202,19 @@ fn a_group_without_a_quorum_says_what_it_needs() {
             &[Blank, Blank],
             "s-1, s-2 lost the group's data",
         ),
-        ("s-0 s-1 s-2", 3, &[InThisGroup], "check the network"),
+        ("s-0 s-1 s-2", 3, &[Member], "check the network"),
+        (
+            "s-0 s-1 s-2",
+            3,
+            &[Greeting::Unlisted, Blank],
+            "s-1, s-2 lost the group's data",
+        ),
+        (
+            "s-0 s-1 s-2",
+            3,
+            &[Member, Greeting::InAnotherGroup],
+            "two groups, and the other is on s-2; save a snapshot",
+        ),
     ] {
         let group = GroupStatus {
             leader: None,

@@ -25,13 +25,16 @@ pub enum BackupError {
     Damaged,
 }
 
-pub struct Backup(Vec<Batch>);
+pub struct Backup(pub(super) Vec<Batch>);
 
 impl Backup {
     pub fn encode(records: &Records) -> Vec<u8> {
-        let body = encode(&records.to_batches().collect::<Vec<_>>());
+        Self::seal(&encode(&records.to_batches().collect::<Vec<_>>()))
+    }
+
+    pub(super) fn seal(body: &[u8]) -> Vec<u8> {
         let head = format!("{MAGIC}{VERSION}\n");
-        [head.as_bytes(), &xxh3_128(&body).to_be_bytes(), &body].concat()
+        [head.as_bytes(), &xxh3_128(body).to_be_bytes(), body].concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BackupError> {

@@ -9,6 +9,9 @@ mod detached;
 mod disk;
 mod dry_run;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::expect_used, clippy::unwrap_used)]
+pub mod fuzz;
 mod leadership;
 mod log;
 mod machine;

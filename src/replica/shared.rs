@@ -77,6 +77,14 @@ impl Core {
         self.peers.set_group(group);
     }
 
+    /// It has neither a log nor a vote.
+    pub async fn is_blank(&self) -> bool {
+        let metrics = self.metrics();
+        metrics.current_term == 0
+            && metrics.last_log_index.is_none()
+            && !self.raft.is_initialized().await.unwrap_or(true)
+    }
+
     pub fn metrics(&self) -> Metrics {
         let mut metrics = self.raft.metrics().borrow_watched().clone();
         if metrics.running_state.is_ok() && self.ended.load(Ordering::Relaxed) {

@@ -31,16 +31,17 @@ impl Guidance {
 pub enum Greeting {
     /// A node with an empty data directory.
     Blank,
-    InThisGroup,
-    /// For a blank node, any group is another.
+    Member,
+    /// In this group, but not a member that this node knows of, whatever its name.
+    Unlisted,
     InAnotherGroup,
     Unknown,
 }
 
 impl Replica {
-    /// It neither belongs to a group nor is joining one.
-    pub fn is_blank(&self) -> bool {
-        self.core.peers.group().is_none()
+    /// No group has written to it, though it may be asking one to take it in.
+    pub async fn is_blank(&self) -> bool {
+        self.core.is_blank().await
     }
 
     pub fn guide(&self, guidance: Guidance) {
@@ -57,8 +58,11 @@ impl Replica {
             .call_at(address, Call::Hello)
             .await
         {
-            Ok(Reply::Hello { group, .. }) if Some(group) == self.core.peers.group() => {
-                Greeting::InThisGroup
+            Ok(Reply::Hello { group, node, .. }) if Some(group) == self.core.peers.group() => {
+                match self.core.metrics().membership_config.get_node(&node) {
+                    Some(_) => Greeting::Member,
+                    None => Greeting::Unlisted,
+                }
             }
             Ok(Reply::Hello { .. }) => Greeting::InAnotherGroup,
             Err(PeerError::Refused(why)) if why == NO_GROUP => Greeting::Blank,
@@ -75,7 +79,7 @@ impl Replica {
         let (core, _not_joining) = (&self.core, self.core.choosing_group.lock().await);
         core.is_claiming.store(true, Ordering::SeqCst);
         let attempt = async {
-            let has_won = self.is_blank() && claim.await?;
+            let has_won = self.is_blank().await && claim.await?;
             if has_won {
                 core.start(false).await?;
             }

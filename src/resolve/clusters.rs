@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use super::block::Site;
-use super::node::Services;
+use super::node::{Node, Services};
 use super::route::{ClusterName, Route, Scope};
 use super::{Lookup, Resolver, Responder};
 use crate::model::{
@@ -61,12 +61,16 @@ impl<'a> Lookup<'a, '_> {
             .checked_sub(1)?;
         let apex = name.ancestors().nth(depth)?;
         let member = store.member(apex.labels().next()?)?;
-        let route = match member.state.has_synced && store.caught_up() {
-            true => Route::Cluster(ClusterName {
-                apex,
-                scope: Scope::One(&member.cluster),
-                ..ClusterName::new(&resolver.bcs, name, depth)
-            }),
+        let name = ClusterName {
+            apex,
+            scope: Scope::One(&member.cluster),
+            ..ClusterName::new(&resolver.bcs, name, depth)
+        };
+        // While a kind that was added later has not synced, the others' names are still worth giving.
+        let is_held =
+            || member.state.heartbeat.is_some() && !matches!(self.node(&name), Node::Absent);
+        let route = match store.caught_up() && (member.state.has_synced || is_held()) {
+            true => Route::Cluster(name),
             false => Route::Unsynced(Responder::OtherCluster),
         };
         Some((depth, route))
@@ -91,7 +95,7 @@ impl<'a> Lookup<'a, '_> {
             None => Some((service, None)),
             Some(id) => {
                 let state = &self.store.member(id.as_bytes())?.state;
-                state.has_synced.then_some((service, Some(state)))
+                (state.has_synced || state.heartbeat.is_some()).then_some((service, Some(state)))
             }
         };
         one_each.filter_map(with_state).collect()
@@ -136,15 +140,20 @@ impl<'a> Lookup<'a, '_> {
             let id = cluster.member()?;
             let mut labels: Vec<_> = whole.labels().collect();
             match (whole.depth_in(options.cluster_domain.as_ref()), &labels[..]) {
-                (Some(depth), _) => labels.truncate(depth),
+                (Some(depth @ 1..), _) if labels[depth - 1] == b"svc" => labels.truncate(depth),
+                (Some(_), _) => return None,
                 (None, [.., b"svc"]) => {}
                 (None, &[name, namespace]) => {
-                    self.store.service(ServiceKeyRef {
-                        cluster,
-                        platform: Platform::Bcs,
-                        namespace,
-                        name,
-                    })?;
+                    // If only the local cluster has it, it must be absent there and not found here.
+                    let has = |cluster| {
+                        self.store.service(ServiceKeyRef {
+                            cluster,
+                            platform: Platform::Bcs,
+                            namespace,
+                            name,
+                        })
+                    };
+                    has(cluster).or_else(|| has(&Cluster::Local))?;
                     labels.push(b"svc");
                 }
                 _ => return None,

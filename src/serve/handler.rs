@@ -326,6 +326,12 @@ impl Handler {
             // From the start again, so that the cluster's part is as of now.
             draft = self.draft(form, question, draft.notes).await;
         }
+        // No server can vouch for every class (RFC 1035, section 6.2).
+        draft.reply.metadata.authoritative &= request
+            .queries
+            .queries()
+            .iter()
+            .all(|query| query.query_class() == DNSClass::IN);
         if let addresses @ [_, _, ..] = draft.reply.addresses_mut() {
             let slot = self.hasher.hash_one((question.name, question.qtype)) as usize;
             let turn = self.turns[slot % ROTATION_SLOTS].fetch_add(1, Ordering::Relaxed);

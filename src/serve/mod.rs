@@ -9,6 +9,9 @@ mod explain;
 mod fast;
 mod handler;
 mod outside;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::expect_used, clippy::unwrap_used)]
+pub mod paths;
 mod query_log;
 mod reply;
 mod slow_lane;

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 pub use api::{Api, ApiAccess, ApiError, Backoff, Informer, Kind, Mirror, Mirrored, crds};
 pub use field::Field;
-#[cfg(test)]
-pub use files::parse as parse_file;
 pub use files::{ConfigMaps, Folder};
 pub use files::{Fingerprint, ReadError, fingerprint, read_text, read_zone};
+#[cfg(any(test, fuzzing))]
+pub use files::{decode_text, parse as parse_file};
 pub use history::{History, WithHistory};
 pub use kubernetes::Intake;
 pub use members::{MemberOptions, MemberSink, Members, Roster};

@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 
 use nix::sys::signal::Signal;
 
-use crate::support::process::{Process, command};
+use crate::support::process::{Process, limited};
 use crate::support::server::{Home, Server};
 use crate::support::{dns, endpoint, wait_for};
 
@@ -82,11 +82,8 @@ fn a_node_that_never_reached_its_api_server_denies_nothing_and_serves_its_zone_f
 #[test]
 fn a_node_whose_disk_is_full_keeps_answering_says_so_and_recovers_on_restart() {
     let home = with_web();
-    // Past the limit on a file's size, writes fail as they do on a full disk.
-    let mut limited = command("bash");
-    let script = "trap '' XFSZ; ulimit -f 2048; exec \"$0\" \"$@\"";
-    limited.args(["-c", script, env!("CARGO_BIN_EXE_bcsdns")]);
-    let server = Server::spawn(&mut home.prepare(limited, &["--zones", "zones"])).ready();
+    let server =
+        Server::spawn(&mut home.prepare(limited("-f 2048"), &["--zones", "zones"])).ready();
     let text = (0..10_000).map(|n| format!("t{n} TXT {}\n", "x".repeat(250)));
     let zone = format!("@ SOA ns me 1 2 3 4 5\n{}", text.collect::<String>());
     home.write("zones/t.test.zone", zone);

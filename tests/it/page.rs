@@ -214,6 +214,13 @@ fn it_shows_the_group_searches_explains_and_keeps_text_as_text() {
     browser.shows("sources", "zones synced");
 
     let with_member = group.spawn("alone", &["--member-cluster", "east=<img src=x>"]);
-    browser.post("url", json!({"url": format!("http://{}/", with_member.http)}));
-    assert!(browser.shows("clusters", "east initFailed").contains("<img src=x>"));
+    browser.post(
+        "url",
+        json!({"url": format!("http://{}/", with_member.http)}),
+    );
+    assert!(
+        browser
+            .shows("clusters", "east initFailed")
+            .contains("<img src=x>")
+    );
 }

@@ -247,3 +247,17 @@ fn on_a_wildcard_address_the_reply_leaves_from_the_address_that_was_asked() {
         assert_eq!(ipv6, if listen == ":0" { 2.0 } else { 0.0 });
     }
 }
+
+#[test]
+fn a_query_for_any_class_is_answered_but_not_with_authority() {
+    let (server, _home) = serve(&[]);
+    let mut message = query(WEB, "A");
+    message.queries[0].query_class = DNSClass::ANY;
+    for transport in TRANSPORTS {
+        let reply = send(&server, transport, &message);
+        assert_eq!(
+            (reply.answers.is_empty(), reply.metadata.authoritative),
+            (false, false)
+        );
+    }
+}

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
 use crate::support::dns::{self, describe, query};
-use crate::support::process::command;
+use crate::support::process::{command, limited};
 use crate::support::server::{Home, Server};
 use crate::support::upstream::Upstream;
 use crate::support::wait_for;
@@ -34,10 +34,9 @@ fn shed(server: &Server) -> f64 {
 fn at_the_limit_the_longest_idle_connection_goes_and_one_that_waits_for_an_answer_stays() {
     let (home, upstream) = (Home::new(), Upstream::start());
     upstream.fall_silent();
-    let mut limited = command("prlimit");
-    limited.args(["--nofile=64:64", env!("CARGO_BIN_EXE_bcsdns")]);
+
     let flags = ["--workers", "1", "--upstream", &upstream.flag()];
-    let server = Server::spawn(&mut home.prepare(limited, &flags)).ready();
+    let server = Server::spawn(&mut home.prepare(limited("-n 64"), &flags)).ready();
 
     let mut waiting = dns::tcp(server.dns[0]);
     write(&mut waiting, "slow.example.org");

@@ -57,7 +57,8 @@ fn serve_stale(option: &Line) -> Result<Stale, String> {
             }
             _ => true,
         },
-        ttl: 0,
+        // CoreDNS gives 0, which RFC 8767 forbids in section 4.
+        ttl: 1,
     })
 }
 

@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use crate::model::quoted;
 
+/// In a file, and in all after imports.
+pub const MAX_WORDS: usize = 1_000_000;
+
 #[derive(Debug, Clone)]
 pub struct Word {
     pub text: String,
@@ -103,6 +106,9 @@ pub fn words(
             }
         }
         if word.is_quoted || !word.text.is_empty() {
+            if words.len() == MAX_WORDS {
+                return Err(word.says(format_args!("the Corefile has over {MAX_WORDS} words")));
+            }
             let expanded = expand(&word, &variable)?;
             // A value is text, even if it is a brace.
             word.is_quoted |= expanded != word.text;

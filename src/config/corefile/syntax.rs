@@ -9,8 +9,8 @@ use crate::config::values::file_text;
 use crate::config::watched::{Target, Watched};
 
 const MAX_DEPTH: usize = 16;
-/// After imports, which can multiply them.
-const MAX_LINES: usize = 200_000;
+/// Imports multiply words, so a long one counts once for each this many bytes.
+const WORD_BYTES: usize = 64;
 
 /// A server block, a directive or an option.
 #[derive(Debug, Clone)]
@@ -170,8 +170,11 @@ impl Importer<'_> {
     fn fill(&mut self, lines: Vec<Line>, file: &Path, depth: usize) -> Result<Vec<Line>, String> {
         let mut filled = Vec::new();
         for mut line in lines {
-            self.count += 1;
-            if self.count > MAX_LINES || depth > MAX_DEPTH {
+            self.count += line
+                .words()
+                .map(|word| 1 + word.text.len() / WORD_BYTES)
+                .sum::<usize>();
+            if self.count > lexer::MAX_WORDS || depth > MAX_DEPTH {
                 return Err(line
                     .name
                     .says("the Corefile is too long or too deep; does a file import itself?"));

@@ -89,7 +89,7 @@ pub struct Flags {
     #[arg(long, env = "BCSDNS_NO_SHORT_NAMES", value_parser = BoolishValueParser::new())]
     pub no_short_names: bool,
 
-    /// Do not read * in a question as any service, namespace, port, protocol or cluster
+    /// Do not read * in a question as any service, namespace, port or protocol, or any custom domain's cluster
     #[arg(long, env = "BCSDNS_NO_WILDCARDS", value_parser = BoolishValueParser::new())]
     pub no_wildcards: bool,
 

@@ -79,7 +79,7 @@ fn ttls_are_capped_count_down_and_are_never_raised() {
             &[(0, "Success [1]"), (1000, "Stale [1]")],
         ),
         (message(NoError, &[60, 0], None), &[(0, "Nothing")]),
-        (message(NoError, &[1 << 31], None), &[(0, "Nothing")]),
+        (message(NoError, &[1 << 31], None), &[(0, "Success [1000]")]),
         (
             message(NXDomain, &[], Some((90, 7))),
             &[(2000, "Denial [5]"), (7000, "Stale [7]")],

@@ -107,11 +107,7 @@ async fn call_on(
         // Until a group has written to this node it may yet choose another, and it waits for one
         // that works: an address may belong to what is left of a group that was given up.
         let _not_founding = core.choosing_group.lock().await;
-        let metrics = core.metrics();
-        if core.raft.is_initialized().await.unwrap_or(true)
-            || metrics.current_term > 0
-            || metrics.last_log_index.is_some()
-        {
+        if !core.is_blank().await {
             return Err(PeerError::OtherGroup);
         }
         if !has_leader {

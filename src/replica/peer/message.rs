@@ -95,8 +95,11 @@ pub enum Reply {
 }
 
 pub fn seal(message: &impl Serialize) -> Vec<u8> {
-    let body = encode(message);
-    [&xxh3_64(&body).to_be_bytes(), &body[..]].concat()
+    with_checksum(&encode(message))
+}
+
+pub fn with_checksum(body: &[u8]) -> Vec<u8> {
+    [&xxh3_64(body).to_be_bytes(), body].concat()
 }
 
 pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

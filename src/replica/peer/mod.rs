@@ -3,7 +3,7 @@
 mod book;
 mod certificates;
 mod client;
-mod message;
+pub(super) mod message;
 mod network;
 mod server;
 mod tls;

@@ -134,7 +134,9 @@ impl Server {
         let peers = &self.core.peers;
         // In this order: a claim that was won has set the group before it ends.
         let is_claiming = self.core.is_claiming.load(Ordering::SeqCst);
-        let group = peers.group().ok_or(if is_claiming {
+        // A node that has only asked a group to take it in has nothing to offer one that greets it.
+        let is_hollow = matches!(envelope.call, Call::Hello) && self.core.is_blank().await;
+        let group = peers.group().filter(|_| !is_hollow).ok_or(if is_claiming {
             "this node may be founding a group"
         } else {
             NO_GROUP

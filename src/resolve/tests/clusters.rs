@@ -146,6 +146,26 @@ fn a_member_that_never_synced_fails_its_own_names_only() {
 }
 
 #[test]
+fn a_member_with_a_new_kind_that_has_not_synced_gives_what_it_has_and_denies_nothing() {
+    let mut rig = two_members();
+    let east = MemberCluster {
+        has_synced: false,
+        ..rig.records.members().next().unwrap().clone()
+    };
+    rig.apply(write(
+        "member.clusters",
+        [put("east", Object::Member(east.into()))],
+    ));
+    check(
+        &rig,
+        "
+        web.shop.svc.east.bcs.com A          => NOERROR 10.1.0.2
+        none.shop.svc.east.bcs.com A         => SERVFAIL
+        web.shop.svc.clusterset.local A      => NOERROR 10.1.0.2, 10.2.0.2",
+    );
+}
+
+#[test]
 fn names_that_may_be_members_are_not_denied_early_and_not_taken_without_members() {
     let table = |outcome| {
         format!("a.b.svc.east.bcs.com A => {outcome}\na.b.svc.clusterset.local A => {outcome}")
@@ -181,6 +201,8 @@ fn a_name_in_a_members_object_crosses_clusters_only_if_it_names_one() {
         alias("short", "own.shop, web.shop.svc, db.shop.svc.cluster.local"),
         alias("back", "own.shop.svc.c.bcs.com"),
         alias("astray", "here.shop"),
+"---\n{apiVersion: v1, kind: Service, metadata: {name: lost, namespace: shop}, spec: {type: ExternalName, externalName: here.shop}}\n".into(),
+"---\n{apiVersion: v1, kind: Service, metadata: {name: pod, namespace: shop}, spec: {type: ExternalName, externalName: 10-1-2-3.shop.pod.cluster.local}}\n".into(),
         "---\n{apiVersion: v1, kind: Service, metadata: {name: ext, namespace: shop}, spec: {type: ExternalName, externalName: db.shop.svc.cluster.local}}".into(),
     ];
     give(&mut rig, "east", &east.concat());
@@ -191,6 +213,8 @@ fn a_name_in_a_members_object_crosses_clusters_only_if_it_names_one() {
         short.shop.svc.east.bcs.com A        => NOERROR 10.1.0.1, 10.1.0.2, 10.1.0.3
         back.shop.svc.east.bcs.com A         => NOERROR 10.9.0.3
         astray.shop.svc.east.bcs.com A       => SERVFAIL
+        lost.shop.svc.east.bcs.com A         => NXDOMAIN here.shop.svc.east.bcs.com. soa east.bcs.com. 5
+        pod.shop.svc.east.bcs.com A          => NOERROR 10-1-2-3.shop.pod.K., 10.1.2.3
         ext.shop.svc.east.bcs.com A          => NOERROR db.shop.svc.east.bcs.com., 10.1.0.1",
     );
 }

@@ -25,8 +25,7 @@ pub enum ApiAccess {
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error(
-        "cannot use the kubeconfig {path:?}: {cause}; --kubeconfig needs a readable file with a \
-         current context"
+        "cannot use the kubeconfig {path:?}: {cause}; it must be a readable file with a current context"
     )]
     Kubeconfig { path: PathBuf, cause: String },
     #[error(
@@ -77,7 +76,26 @@ impl Api {
     }
 }
 
+/// With one context, it need not be named.
+pub fn choose_only_context(file: &mut Kubeconfig) {
+    if let ([only], None | Some("")) = (&file.contexts[..], file.current_context.as_deref()) {
+        file.current_context = Some(only.name.clone());
+    }
+}
+
+/// kube's own message for another kind of proxy would quote its password.
+pub fn check_proxy(config: &Config) -> Result<(), &'static str> {
+    let is_usable = config
+        .proxy_url
+        .as_ref()
+        .is_none_or(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    is_usable
+        .then_some(())
+        .ok_or("its proxy must begin with http:// or https://; SOCKS is not supported")
+}
+
 pub fn client_of(mut config: Config) -> Result<Client, Box<dyn Error + Send + Sync>> {
+    check_proxy(&config)?;
     // kube panics on a token that no header can hold, and one from a file often ends with a newline.
     if let Some(token) = &mut config.auth_info.token {
         *token = token.expose_secret().trim().into();
@@ -103,7 +121,8 @@ async fn build(access: &ApiAccess) -> Result<Client, ConnectError> {
                     context: context.clone(),
                     ..Default::default()
                 };
-                let file = Kubeconfig::read_from(path)?;
+                let mut file = Kubeconfig::read_from(path)?;
+                choose_only_context(&mut file);
                 Config::from_custom_kubeconfig(file, &options).await?
             }
             // By the address in the environment: the API server's name may be ours to resolve.

@@ -14,6 +14,27 @@ use crate::model::ObjectId;
 use crate::source::field::Field;
 use crate::source::{Conversion, Intake, KINDS, Kind, bcs, kubernetes, quoted};
 
+/// In one document, which is in memory whole.
+const MAX_VALUES: usize = 4_000_000;
+const TOO_MANY_VALUES: &str = "the document has over 4,000,000 values; split it";
+/// What aliases may add to a file, in values. The parser has the same limit for each document.
+const MAX_REPEATED: usize = 1_000_000;
+/// Documents that are none of our objects. Each is reported.
+const MAX_UNKNOWN: usize = 10_000;
+
+/// At most the bytes that it takes to write a value without aliases.
+fn weight(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len() / 2,
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| key.len() / 2 + weight(value))
+            .sum(),
+        _ => 0,
+    }
+}
+
 /// One document: a single object, or the items of a list, each of which knows where it is.
 enum Document<Item> {
     Object(Value),
@@ -67,6 +88,9 @@ struct Collector<'a> {
     file: &'a str,
     intake: &'a Intake,
     contents: Contents,
+    /// Of the values that may yet come.
+    weight_left: usize,
+    unknown: usize,
 }
 
 impl Collector<'_> {
@@ -80,6 +104,8 @@ impl Collector<'_> {
             file,
             intake,
             contents: Contents::default(),
+            weight_left: 2 * bytes.len() + MAX_REPEATED,
+            unknown: 0,
         };
         collector.contents.complete = true;
         let text = str::from_utf8(bytes).map_err(|error| SyntaxError {
@@ -94,15 +120,24 @@ impl Collector<'_> {
         }
     }
 
-    fn add(&mut self, line: u64, value: &Value) {
-        let file = self.file;
+    fn add(&mut self, line: u64, value: &Value) -> Result<(), SyntaxError> {
+        let (file, stop) = (self.file, |cause: String| SyntaxError { line, cause });
+        let left = self.weight_left.checked_sub(weight(value));
+        self.weight_left =
+            left.ok_or_else(|| stop(format!("aliases repeat over {MAX_REPEATED} values")))?;
+        if self.unknown == MAX_UNKNOWN {
+            return Err(stop(format!(
+                "{MAX_UNKNOWN} documents before this are no objects that bcsdns reads"
+            )));
+        }
         let found = identify(value, self.intake).unwrap_or_else(|Unknown { cause, ours }| {
             // It may be one of the objects that we hold from this file, so none of them may go.
             self.contents.complete &= !ours;
+            self.unknown += 1;
             (format!("line {line}"), Some(Conversion::rejected(cause)))
         });
         let (id, Some(mut conversion)) = found else {
-            return;
+            return Ok(());
         };
         let id = ObjectId::new(format!("{file}/{id}"));
         if self.contents.objects.contains_key(&id) {
@@ -111,6 +146,7 @@ impl Collector<'_> {
         }
         conversion.problem = conversion.problem.map(|p| format!("{file}:{line}: {p}"));
         self.contents.objects.insert(id, conversion);
+        Ok(())
     }
 }
 
@@ -193,20 +229,37 @@ pub fn parse_yaml(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
             budget.enforce_alias_anchor_ratio = false;
             budget.max_documents = MAX_FILE_BYTES;
             budget.max_events = MAX_FILE_BYTES;
-            budget.max_nodes = MAX_FILE_BYTES;
+            budget.max_nodes = MAX_VALUES;
         }
         let mut reader = text.as_bytes();
         for document in serde_saphyr::read_with_options(&mut reader, options) {
             let document: Spanned<Document<Spanned<Value>>> =
                 document.map_err(|error| SyntaxError {
                     line: error.location().map_or(1, |at| at.line()),
-                    cause: error.to_string(),
+                    cause: match error.to_string() {
+                        cause if cause.starts_with("budget breached: Nodes") => {
+                            TOO_MANY_VALUES.into()
+                        }
+                        cause
+                            if cause.starts_with("budget breached: Depth")
+                                || cause.starts_with("recursion limit") =>
+                        {
+                            "it nests over 64 deep".into()
+                        }
+                        cause
+                            if cause.starts_with("budget breached")
+                                || cause.starts_with("alias replay") =>
+                        {
+                            format!("aliases repeat too much: {cause}")
+                        }
+                        cause => cause,
+                    },
                 })?;
             match document.value {
-                Document::Object(value) => collector.add(document.referenced.line(), &value),
+                Document::Object(value) => collector.add(document.referenced.line(), &value)?,
                 Document::List(items) => {
                     for item in items {
-                        collector.add(item.referenced.line(), &item.value);
+                        collector.add(item.referenced.line(), &item.value)?;
                     }
                 }
             }
@@ -232,13 +285,26 @@ pub fn parse_json(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
         for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
             let raw = raw.map_err(|error| syntax(1, error))?;
             let line = line_of(raw);
+            // Each value follows one of these. Those in strings count too, which errs on the safe side.
+            if raw
+                .get()
+                .bytes()
+                .filter(|byte| b",[{".contains(byte))
+                .nth(MAX_VALUES)
+                .is_some()
+            {
+                return Err(SyntaxError {
+                    line,
+                    cause: TOO_MANY_VALUES.into(),
+                });
+            }
             match serde_json::from_str(raw.get()).map_err(|error| syntax(line, error))? {
-                Document::<&RawValue>::Object(value) => collector.add(line, &value),
+                Document::<&RawValue>::Object(value) => collector.add(line, &value)?,
                 Document::List(items) => {
                     for item in items {
                         let line = line_of(item);
                         let value = serde_json::from_str(item.get());
-                        collector.add(line, &value.map_err(|error| syntax(line, error))?);
+                        collector.add(line, &value.map_err(|error| syntax(line, error))?)?;
                     }
                 }
             }

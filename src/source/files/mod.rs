@@ -233,7 +233,8 @@ pub fn read_zone(path: &Path, origin: &Name) -> (Conversion, Vec<PathBuf>) {
 }
 
 /// The objects of a file with this name and text.
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::unwrap_used)]
 pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<crate::model::ObjectId, Conversion> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), text).unwrap();

@@ -50,14 +50,33 @@ pub struct Claims {
     secrets_are_whole: bool,
 }
 
-/// The oldest first, so that a new object cannot take a member over.
-fn by_age(mirrored: &Mirrored) -> impl Iterator<Item = &DynamicObject> {
+/// Those that are served first and then the oldest, so that no other object can take a member over.
+fn in_order(
+    mirrored: &Mirrored,
+    is_served: impl Fn(&DynamicObject) -> bool,
+) -> impl Iterator<Item = &DynamicObject> {
     let all = mirrored.objects.values().map(|object| &**object);
-    all.sorted_by_key(|object| object.creation_timestamp().map(|time| time.0))
+    all.sorted_by_key(|object| {
+        (
+            !is_served(object),
+            object.creation_timestamp().map(|time| time.0),
+        )
+    })
+}
+
+fn id_of(secret: &DynamicObject) -> &str {
+    secret.labels().get(ID_LABEL).map_or("", String::as_str)
 }
 
 impl Claims {
-    pub fn of(options: &MemberOptions, clusters: &Mirrored, secrets: &Mirrored) -> Self {
+    /// `stored` gives the origin that a member has in the records.
+    pub fn of(
+        options: &MemberOptions,
+        clusters: &Mirrored,
+        secrets: &Mirrored,
+        stored: impl Fn(&Label) -> Option<MemberOrigin>,
+    ) -> Self {
+        let stored = |id: &str| stored(&id.parse().ok()?);
         let mut this = Self {
             are_answered: clusters.is_answered && secrets.is_answered,
             clusters_are_whole: clusters.is_whole,
@@ -91,7 +110,7 @@ impl Claims {
                 Credentials::File(path.clone()),
             );
         }
-        for cluster in by_age(clusters) {
+        for cluster in in_order(clusters, |each| stored(&each.name_any()).is_some()) {
             let name = cluster.name_any();
             add(
                 &name,
@@ -99,10 +118,11 @@ impl Claims {
                 given(cluster, "spec", "spec.kubeconfig"),
             );
         }
-        for secret in by_age(secrets) {
-            let id = secret.labels().get(ID_LABEL).map_or("", String::as_str);
+        for secret in in_order(secrets, |each| {
+            stored(id_of(each)) == Some(MemberOrigin::Secret(each.name_any()))
+        }) {
             add(
-                id,
+                id_of(secret),
                 MemberOrigin::Secret(secret.name_any()),
                 given(secret, "data", "the key kubeconfig"),
             );

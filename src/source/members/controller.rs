@@ -117,6 +117,7 @@ impl<'a> Controller<'a> {
                         &self.members.options,
                         &clusters.borrow_and_update(),
                         &secrets.borrow_and_update(),
+                        |id| Some(self.sink.records().member(id)?.origin.clone()),
                     );
                     if is_first || claims != **self.claims.load() {
                         let ids = self.adopt(claims);
@@ -368,7 +369,8 @@ impl<'a> Controller<'a> {
             let followers = self.followers.lock().await;
             let (records, now) = (self.sink.records(), Timestamp::from(SystemTime::now()));
             let claims = self.claims.load_full();
-            let is_whole = self.is_informed(&claims)
+            let is_whole = self.members.options.are_wanted()
+                && self.is_informed(&claims)
                 && claims.by_id.keys().all(|id| followers.contains_key(id));
             let is_due = all_written_at.is_none_or(|at| at.elapsed() >= HEARTBEAT_INTERVAL);
             let mut changes = Vec::new();

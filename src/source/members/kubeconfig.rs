@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::claims::Credentials;
-use crate::source::api::client_of;
+use crate::source::api::{check_proxy, choose_only_context, client_of};
 use crate::source::files::decode_text;
 use crate::source::{Api, ApiAccess};
 
@@ -42,8 +42,16 @@ async fn connect_given(encoded: &str) -> Result<(Arc<Api>, Vec<String>), String>
             "it has {field}; one from an API object must hold its credentials itself, as `kubectl config view --minify --flatten` prints them"
         ));
     }
-    if let ([only], None | Some("")) = (&file.contexts[..], file.current_context.as_deref()) {
-        file.current_context = Some(only.name.clone());
+    choose_only_context(&mut file);
+    let context = file
+        .contexts
+        .iter()
+        .find(|each| Some(&each.name) == file.current_context.as_ref());
+    let user = context
+        .and_then(|each| each.context.as_ref()?.user.as_ref())
+        .filter(|user| !user.is_empty());
+    if user.is_some_and(|user| file.auth_infos.iter().all(|each| each.name != *user)) {
+        return Err("its context names a user that it lacks".into());
     }
     let secrets = secrets_of(&file);
     let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
@@ -61,6 +69,7 @@ async fn connect_given(encoded: &str) -> Result<(Arc<Api>, Vec<String>), String>
     if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
         return Err("its server must begin with https://".into());
     }
+    check_proxy(&config)?;
     let client = client_of(config)
         .map_err(|_| "its token, its certificates, its key or its proxy cannot be used")?;
     Ok((Api::fixed(client), secrets))

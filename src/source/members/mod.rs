@@ -38,6 +38,13 @@ pub struct MemberOptions {
     pub scout_timeout: Duration,
 }
 
+impl MemberOptions {
+    /// Whether any flag asks for members. Without one, those in the records are only watched growing old.
+    pub fn are_wanted(&self) -> bool {
+        self.home.is_some() || !self.files.is_empty()
+    }
+}
+
 /// Takes the batches of any source, and drops sources.
 #[async_trait::async_trait]
 pub trait MemberSink: Sink {

@@ -50,6 +50,17 @@ async fn a_kubeconfig_from_an_object_runs_nothing_reads_nothing_and_is_never_quo
         ),
         (kubeconfig("", "tokenFile: token"), "has tokenFile"),
         (
+            good.replace("user: u", "user: other"),
+            "names a user that it lacks",
+        ),
+        (
+            kubeconfig(
+                &format!("proxy-url: 'socks5://a:{SECRET}@127.0.0.1:1'"),
+                &token,
+            ),
+            "SOCKS is not supported",
+        ),
+        (
             kubeconfig("", "client-certificate: a.crt"),
             "has client-certificate",
         ),
@@ -108,8 +119,31 @@ async fn a_kubeconfig_is_read_as_editors_save_it() {
     }
 }
 
+#[tokio::test]
+async fn a_files_proxy_is_not_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for scheme in ["socks5", "other"] {
+        std::fs::write(
+            &file,
+            kubeconfig(
+                &format!("proxy-url: '{scheme}://a:{SECRET}@127.0.0.1:1'"),
+                "",
+            ),
+        )
+        .unwrap();
+        let cause = kubeconfig::connect(&Credentials::File(file.path().into()))
+            .await
+            .err()
+            .unwrap();
+        assert!(
+            cause.contains("its proxy") && !cause.contains(SECRET),
+            "{cause}"
+        );
+    }
+}
+
 #[test]
-fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_older_secret_counts() {
+fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_served_or_older_secret_counts() {
     let mirrored = |objects: &[(&str, &str, u32)]| {
         let object = |(name, id, year): &(&str, &str, u32)| {
             let metadata = json!({"name": name, "labels": {claims::ID_LABEL: id}, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
@@ -145,7 +179,12 @@ fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_older_secret_counts
         ("c-old", "c", 2020),
         ("empty", "", 2020),
     ]);
-    let claims = Claims::of(&options, &clusters, &secrets);
+    let newer = MemberOrigin::Secret("c-new".into());
+    let kept = Claims::of(&options, &clusters, &secrets, |id| {
+        (id.as_str() == "c").then(|| newer.clone())
+    });
+    assert_eq!(kept.by_id[&"c".parse::<Label>().unwrap()].origin, newer);
+    let claims = Claims::of(&options, &clusters, &secrets, |_| None);
     let served = Vec::from_iter(
         claims
             .by_id

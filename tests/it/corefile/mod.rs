@@ -243,7 +243,10 @@ fn serve_stale_answers_at_once_and_without_it_an_expired_reply_is_gone() {
     server.check("a.stale.test A => NOERROR 192.0.2.1\na.fresh.test A => NOERROR 192.0.2.1");
     upstream.fail_with(ResponseCode::ServFail);
     wait_for("SERVFAIL", || server.ask("a.fresh.test"));
-    wait_for([0; 2], || ttls(&server, "a.stale.test"));
+    wait_for(true, || {
+        assert_eq!(ttls(&server, "a.stale.test"), [1; 2]);
+        server.metric("coredns_cache_served_stale_total", &[]) > 0.0
+    });
     upstream.answer_with("192.0.2.2", 300);
     wait_for("NOERROR 192.0.2.2", || server.ask("a.stale.test"));
 }

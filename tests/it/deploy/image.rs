@@ -109,7 +109,13 @@ impl Drop for Project {
             let _ = self.compose("logs --tail=25").status();
         }
         let _ = self.compose("down --volumes --timeout 0").output();
-        let _ = docker(&format!("rmi {0} {0}-stage {0}-base", self.name)).output();
+        let _ = docker(&format!("rmi {0} {0}-base", self.name)).output();
+        // The first stage has its base's label.
+        let _ = docker(&format!(
+            "image prune --force --filter label=stand-in={}-base",
+            self.name
+        ))
+        .output();
     }
 }
 
@@ -122,13 +128,9 @@ fn the_image_answers_another_container_also_without_its_leader() {
         network: format!("172.30.{}", fastrand::u8(100..)),
     };
     succeed(command("scripts/stand-in-base").arg(format!("{name}-base")));
-    let build = format!(
-        "build --force-rm --network none --build-arg BUILD_IMAGE={name}-base --build-arg PROFILE=dev"
-    );
     succeed(&mut docker(&format!(
-        "{build} -t {name}-stage --target build ."
+        "build --force-rm --network none --build-arg BUILD_IMAGE={name}-base --build-arg PROFILE=dev -t {name} ."
     )));
-    succeed(&mut docker(&format!("{build} -t {name} .")));
     assert_eq!(
         succeed(&mut docker(&format!(
             "inspect -f {{{{.Config.User}}}} {name}"

@@ -248,6 +248,13 @@ impl Installation {
         self.known.lock().unwrap().push((name.into(), outcome));
     }
 
+    pub fn forget_custom_domains(&self) {
+        self.known
+            .lock()
+            .unwrap()
+            .retain(|(name, _)| !name.ends_with("bcscustom.com"));
+    }
+
     /// Ends a step: the group has settled, has lost nothing, and takes new records of both origins.
     #[track_caller]
     pub fn check(&self, step: &str, replicas: usize) -> String {

@@ -143,27 +143,38 @@ fn fill_the_dashboard(it: &Installation) {
 }
 
 fn recover_from_a_lost_majority(it: &Installation) {
-    let lost = ["bcsdns-1", "bcsdns-2"];
-    it.kubelet().held.extend(lost.map(String::from));
-    it.kubelet().lose(lost[0]);
-    let condition = it.await_phase("bcsdns-0", "Degraded", "cannot reach bcsdns-1");
+    it.pod("bcsdns-2").exec("member transfer bcsdns-2", b"");
+    it.kubelet().held.insert("bcsdns-1".into());
+    it.kubelet().lose("bcsdns-1");
+    let condition = it.await_phase("bcsdns-2", "Degraded", "cannot reach bcsdns-1");
     assert_eq!(condition["members"]["failed"], json!(["bcsdns-1"]));
-    it.kubelet().lose(lost[1]);
-    it.await_phase("bcsdns-0", "Failed", "bring back");
-    it.kubectl("delete pvc data-bcsdns-1 data-bcsdns-2");
+    // The new pods start while the survivor still takes itself for the leader.
+    it.kubectl("delete pvc data-bcsdns-0 data-bcsdns-1 --wait=false");
+    it.kubelet().lose("bcsdns-0");
     it.kubelet().held.clear();
-    it.await_phase("bcsdns-0", "Failed", "found it again from a snapshot");
+    it.await_phase(
+        "bcsdns-2",
+        "Failed",
+        "bcsdns-0, bcsdns-1 lost the group's data",
+    );
 
-    let backup = it.pod("bcsdns-0").exec("snapshot save -", b"");
+    let backup = it.pod("bcsdns-2").exec("snapshot save -", b"");
     it.kubectl("annotate statefulset bcsdns bcsdns/paused=true");
-    it.pod("bcsdns-2")
+    it.scale(4);
+    it.pod("bcsdns-3")
         .exec("snapshot restore - --data-dir /data/raft-2", &backup);
     it.kubectl("set env statefulset/bcsdns BCSDNS_DATA_DIR=/data/raft-2");
     it.await_rollout();
     it.kubectl("annotate statefulset bcsdns bcsdns/paused-");
+    let learner = it
+        .pods()
+        .into_keys()
+        .find(|name| name.starts_with("bcsdns-node"))
+        .unwrap();
+    wait_for(false, || it.pod(&learner).status()["ready"].take());
     it.kubectl("rollout restart daemonset bcsdns-node");
     it.kubectl("rollout status daemonset bcsdns-node --timeout=90s");
-    it.check("recovered", 3);
+    it.check("recovered", 4);
 }
 
 #[test]

@@ -85,5 +85,12 @@ fn a_group_is_scaled_restarted_wiped_stopped_and_paused_without_a_raft_command()
         it.check("paused, and resumed at 2", 2);
 
         await_event("Normal Running all 2 pods are members");
+
+        it.forget_custom_domains();
+        it.kubectl("delete pvc/data-bcsdns-0 pod/bcsdns-0");
+        it.await_phase("bcsdns-1", "Failed", "bcsdns-0 lost the group's data");
+        it.kubectl("delete pvc/data-bcsdns-1 pod/bcsdns-1");
+        it.check("one volume after the other wiped", 2);
+        await_event("Warning Failed no pod had the group's data");
     });
 }

@@ -1,9 +1,11 @@
 //! Three replicas and a real API server, under constant changes, writes and queries and a seeded
 //! series of faults. Each fault lasts until the replicas that should go on have been seen to.
 //!
-//! `BCSDNS_TEST_FAULTS` and `BCSDNS_TEST_SEED` choose a longer or another series.
+//! `BCSDNS_TEST_FAULTS` and `BCSDNS_TEST_SEED` choose a longer or another series. `BCSDNS_TEST_SOAK=1m` spaces the faults
+//! that far apart, spares one node, and checks that what it uses stays flat.
 
 mod history;
+mod soak;
 mod traffic;
 mod writes;
 
@@ -16,6 +18,7 @@ use nix::sys::signal::Signal;
 use crate::support::group::Group;
 use crate::support::kube::{Cluster, own_address};
 use crate::support::relay::Relay;
+use crate::support::upstream::Upstream;
 use crate::support::{Raise, eventually, wait_for};
 use history::{Name, Run, Seen};
 use traffic::{STEADY_NAMES, Target, Traffic};
@@ -57,14 +60,28 @@ const FAULTS: [Fault; 12] = {
     ]
 };
 
+fn corefile(edition: u32, upstream: &Upstream) -> String {
+    format!(
+        ". {{\nhosts /dev/null {{\n{} reloads.test\nfallthrough\n}}\nkubernetes cluster.local\n\
+         bcsscheduler bcs.com {{\ncluster local\nfallthrough\n}}\nbcscustom bcscustom.com {{\nfallthrough\n}}\nforward . {}\ncache {}\n}}",
+        std::net::Ipv4Addr::from(edition),
+        upstream.flag(),
+        30 + edition % 2
+    )
+}
+
 struct Bench<'a> {
     cluster: Cluster,
     group: Group,
     traffic: &'a Traffic,
     api: Relay,
+    upstream: Upstream,
+    reloads: u32,
     /// Where each node listens for peers, and the relay that they reach it through.
     doors: BTreeMap<&'static str, (SocketAddr, Relay)>,
     runs: usize,
+    /// It is never killed.
+    spared: Option<&'static str>,
 }
 
 impl Bench<'_> {
@@ -124,10 +141,38 @@ impl Bench<'_> {
         }
     }
 
+    fn lead(&self, name: &str) -> String {
+        eventually(|| self.group.admin(name, &format!("member transfer {name}")));
+        self.group.settled(3)
+    }
+
+    /// Edits the Corefile, and waits for every node to apply it.
+    fn reload(&mut self) {
+        self.reloads += 1;
+        self.group
+            .home
+            .write("Corefile", corefile(self.reloads, &self.upstream));
+        for node in self.group.nodes.values() {
+            let seen = Some(Seen::Version(self.reloads));
+            wait_for(seen, || traffic::ask_for(node.dns[0], "reloads.test"));
+            assert_eq!(
+                node.ask(&format!("n{}.example.org", self.reloads % 10)),
+                "NOERROR 198.51.100.1"
+            );
+        }
+    }
+
     fn inflict(&mut self, fault: Fault, random: &mut fastrand::Rng) {
-        let leader = self.group.settled(3);
-        let (leaders, followers): (Vec<_>, Vec<_>) = NODES.iter().partition(|n| **n == leader);
-        let (leader, follower): (&str, &str) = (leaders[0], followers[random.usize(..2)]);
+        let (mortal, mut leader) = (
+            Vec::from_iter(NODES.into_iter().filter(|name| Some(*name) != self.spared)),
+            self.group.settled(3),
+        );
+        if !mortal.contains(&&*leader) {
+            leader = self.lead(mortal[random.usize(..mortal.len())]);
+        }
+        let (leaders, followers): (Vec<_>, Vec<_>) = mortal.iter().partition(|n| **n == leader);
+        let (leader, follower): (&str, &str) =
+            (leaders[0], followers[random.usize(..followers.len())]);
         let anyone = if random.bool() { leader } else { follower };
         println!("{fault:?}: the leader is {leader}, and any one is {anyone}");
         match fault {
@@ -145,8 +190,8 @@ impl Bench<'_> {
                 self.start(victim);
             }
             Fault::KillAll => {
-                NODES.iter().for_each(|name| self.kill(name));
-                NODES.iter().for_each(|name| self.start(name));
+                mortal.iter().for_each(|name| self.kill(name));
+                mortal.iter().for_each(|name| self.start(name));
             }
             Fault::Stop => {
                 self.group.nodes[anyone].process.signal(Signal::SIGSTOP);
@@ -226,6 +271,9 @@ fn through_any_series_of_faults_no_replica_denies_a_name_goes_backwards_or_loses
         setting("BCSDNS_TEST_SEED", 1),
     );
     let mut random = fastrand::Rng::with_seed(seed as u64);
+    let soak = std::env::var("BCSDNS_TEST_SOAK")
+        .ok()
+        .map(|pace| humantime::parse_duration(&pace).unwrap());
 
     let (cluster, traffic) = (Cluster::with_crds(), &Traffic::default());
     let (_proxy, proxy) = cluster.plain_proxy();
@@ -244,13 +292,23 @@ fn through_any_series_of_faults_no_replica_denies_a_name_goes_backwards_or_loses
             "zones",
             "--resync",
             "4s",
+            "--conf",
+            "Corefile",
         ]),
         doors: NODES.map(door).into(),
         cluster,
         traffic,
         api,
+        upstream: Upstream::start(),
+        reloads: 0,
         runs: 0,
+        spared: soak.map(|_| NODES[0]),
     };
+
+    bench
+        .group
+        .home
+        .write("Corefile", corefile(0, &bench.upstream));
 
     let history = std::thread::scope(|scope| {
         let stopper = [&traffic.stop_changes, &traffic.stop_queries].map(Raise);
@@ -259,13 +317,22 @@ fn through_any_series_of_faults_no_replica_denies_a_name_goes_backwards_or_loses
         let writers = NODES.map(|name| scope.spawn(move || writes::write_through(traffic, name)));
         NODES.iter().for_each(|name| bench.start(name));
         // Every kind of fault, in a new order each time round.
-        let mut order = FAULTS;
+        let (mut order, mut usage, started) = (FAULTS, Vec::new(), std::time::Instant::now());
         for number in 0..count {
             if number % order.len() == 0 {
                 random.shuffle(&mut order);
             }
             bench.inflict(order[number % order.len()], &mut random);
+            bench.reload();
+            if let (Some(pace), Some(spared)) = (soak, bench.spared) {
+                bench.lead(spared);
+                while started.elapsed() < pace * (number as u32 + 1) {
+                    bench.reload();
+                    usage.push(soak::Usage::of(&bench.group, spared));
+                }
+            }
         }
+        soak.inspect(|_| assert_eq!(soak::growth(&usage), [""; 0]));
         traffic.stop_changes.store(true, SeqCst);
         wait_for(true, || changer.is_finished());
         let ledger: writes::Ledger = writers

@@ -171,7 +171,13 @@ fn a_member_by_flag_needs_no_good_file_to_start_and_goes_only_by_command() {
     assert_eq!(node.ask("a.b.svc.east.bcs.com"), "REFUSED");
     drop(node);
 
-    let node = home.serve_zones(&[]);
+    let node = home.serve_zones(&QUICK);
+    wait_for(true, || {
+        node.cluster("west")["reason"]
+            .to_string()
+            .contains("the leader's flags do not have it")
+    });
+    assert_eq!(node.source("member.clusters")["state"], "unconfigured");
     assert_eq!(node.ask("a.b.svc.clusterset.local"), "NXDOMAIN");
     wait_for(200, || {
         node.request("DELETE", "/v1/sources/member.clusters").0

@@ -221,3 +221,30 @@ fn a_member_outlasts_new_credentials_a_lost_quorum_and_a_restart_but_not_its_sec
     }
     assert_eq!(listed, ["new.home", "web.home", "new.north", "web.north"]);
 }
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
+fn a_members_kind_that_is_no_longer_watched_is_shown_and_can_be_dropped() {
+    let (cluster, home) = (Cluster::with_crds(), crate::support::server::Home::new());
+    cluster.apply(&exported("192.0.2.1"));
+    let (east, web) = (
+        format!("--member-cluster=east={}", cluster.kubeconfig),
+        "web.shop.svc.east.bcs.com",
+    );
+    let node = home.start(&[&east]);
+    wait_for("NOERROR 192.0.2.1", || node.ask(web));
+    drop(node);
+
+    let node = home.start(&[&east, "--kinds=kubernetes"]);
+    wait_for(true, || {
+        node.run("status")
+            .contains("east/bcsendpoints unconfigured 1")
+    });
+    assert_eq!(node.ask(web), "NOERROR 192.0.2.1");
+    assert_eq!(node.request("DELETE", "/v1/sources/east%2Fservices").0, 409);
+    assert_eq!(
+        node.request("DELETE", "/v1/sources/east%2Fbcsendpoints").0,
+        200
+    );
+    assert_eq!(node.ask(web), "NXDOMAIN");
+}

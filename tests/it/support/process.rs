@@ -30,6 +30,17 @@ pub fn bcsdns() -> Command {
     command(env!("CARGO_BIN_EXE_bcsdns"))
 }
 
+/// bcsdns under these options of `ulimit`. A write past the limit on a file's size fails, as on a full disk.
+pub fn limited(options: &str) -> Command {
+    let mut bash = command("bash");
+    bash.args([
+        "-c",
+        &format!("trap '' XFSZ; ulimit {options} && exec \"$0\" \"$@\""),
+        env!("CARGO_BIN_EXE_bcsdns"),
+    ]);
+    bash
+}
+
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let output = NamedTempFile::new().unwrap();
@@ -46,6 +57,19 @@ impl Process {
 
     pub fn id(&self) -> String {
         self.child.id().to_string()
+    }
+
+    /// In MB of 10⁶ bytes. `key` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn memory(&self, key: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(key)).unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            * 1024.0
+            / 1e6
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+/// The largest record fits even if each of its bytes is escaped.
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+
 /// A directive or a record, which parentheses may spread over several lines.
 #[derive(Debug, Default)]
 pub struct Entry {
@@ -18,11 +21,22 @@ pub type LexError = (usize, &'static str);
 pub fn entries(text: &[u8]) -> impl Iterator<Item = Result<Entry, LexError>> {
     let mut lines = text.split(|&byte| byte == b'\n').zip(1..);
     std::iter::from_fn(move || {
-        let (mut entry, mut open) = (Entry::default(), 0);
+        let (mut entry, mut open, mut size) = (Entry::default(), 0, 0);
         for (text, line) in lines.by_ref() {
             if open == 0 {
                 entry.line = line;
                 entry.indented = matches!(text.first(), Some(b' ' | b'\t'));
+            }
+            size = if open == 0 {
+                text.len()
+            } else {
+                size + text.len()
+            };
+            if size > MAX_ENTRY_BYTES {
+                return Some(Err((
+                    entry.line,
+                    "the record takes over 1 MiB; is a parenthesis never closed?",
+                )));
             }
             let text = text.strip_suffix(b"\r").unwrap_or(text);
             if let Err(cause) = split_line(text, &mut entry.words, &mut open) {

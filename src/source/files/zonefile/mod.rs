@@ -172,10 +172,13 @@ impl Parser<'_> {
             return Ok(());
         };
 
-        // Without $TTL, RFC 1035 repeats the last TTL given, and before any, uses the SOA's.
+        // Without $TTL, RFC 1035 repeats the last TTL given. As in BIND, an SOA record without one sets it.
         let minimum = rdata.last_chunk().filter(|_| rtype == Rtype::SOA);
         let minimum = minimum.copied().map(u32::from_be_bytes);
-        self.last_ttl = ttl.or(self.last_ttl).or(minimum);
+        self.last_ttl = ttl.or(self.last_ttl);
+        self.default_ttl = self
+            .default_ttl
+            .or(minimum.filter(|_| self.last_ttl.is_none()));
         let ttl = ttl.or(self.default_ttl).or(self.last_ttl);
         let record = ZoneRecord {
             owner,

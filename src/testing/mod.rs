@@ -1,4 +1,6 @@
-//! What the unit tests of several modules share.
+//! What the unit tests of several modules share, and the fuzzer.
+
+pub mod random;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

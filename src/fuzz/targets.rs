@@ -1,0 +1,195 @@
+//! What must hold of each parser's result. Whatever one accepts is also stored and asked for.
+
+use std::cell::RefCell;
+
+use hickory_server::net::xfer::Protocol;
+use hickory_server::proto::op::Message;
+use hickory_server::proto::rr::RecordType;
+
+use crate::config::{Flags, Loader};
+use crate::model::{Change, Command, Labels, Object, Selector, encode};
+use crate::serve::paths::{Paths, assert_equivalent};
+use crate::testing::{Rig, options, random, write};
+use crate::{replica, source, wire};
+
+/// A, NS, SOA, PTR, MX, TXT, AAAA, SRV and ANY.
+const TYPES: [u16; 9] = [1, 2, 6, 12, 15, 16, 28, 33, 255];
+
+/// Returns whether the front end took it.
+fn ask(paths: &mut Paths, packet: &[u8]) -> bool {
+    let fast = paths.fast(packet);
+    match &fast {
+        Some(fast) => assert_equivalent(paths, packet, fast, "the two replies differ"),
+        None => paths.slow(packet, Protocol::Udp).iter().for_each(|reply| {
+            assert!(reply.len() <= wire::MAX_UDP_PAYLOAD.into());
+            assert_eq!(
+                Message::from_vec(reply).unwrap().metadata.id.to_be_bytes(),
+                packet[..2]
+            );
+        }),
+    }
+    fast.is_some()
+}
+
+pub fn query(packet: &[u8]) -> bool {
+    thread_local!(static PATHS: RefCell<Paths> = {
+        let mut rig = Rig::synced(options());
+        super::samples::commands().into_iter().for_each(|command| rig.apply(command));
+        RefCell::new(Paths::new(rig, 1 << 20, None))
+    });
+    PATHS.with_borrow_mut(|paths| ask(paths, packet))
+}
+
+pub fn reply(bytes: &[u8]) -> bool {
+    let Some(sections) = crate::forward::read_reply(bytes, RecordType::A) else {
+        return false;
+    };
+    let mut message = Message::query();
+    (message.answers, message.authorities, message.additionals) =
+        (sections.answers, sections.authority, sections.additional);
+    let relayed = message.to_vec().unwrap();
+    assert!(crate::forward::read_reply(&relayed, RecordType::A).is_some());
+    true
+}
+
+pub fn corefile(bytes: &[u8]) -> bool {
+    // A Corefile names files to read, and must not be led out of its folder.
+    let text = source::decode_text(bytes.into()).unwrap_or_default();
+    let leads_out = |at: usize| {
+        text[at] == b'/'
+            && !text[..at]
+                .last()
+                .is_some_and(|before| before.is_ascii_alphanumeric() || b":/".contains(before))
+            && !text[at..].starts_with(b"/dev/null")
+    };
+    if (0..text.len()).any(leads_out) || text.windows(2).any(|pair| pair == b"{$" || pair == b"..")
+    {
+        return false;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("Corefile");
+    std::fs::write(&path, bytes).unwrap();
+    Loader::start(Flags {
+        conf: Some(path),
+        ..Flags::default()
+    })
+    .is_ok_and(|(_, config)| crate::app::check(config).is_ok())
+}
+
+pub fn selector(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let Ok(selector) = text.parse::<Selector>() else {
+        return false;
+    };
+    let labels = Labels::from_iter([("app", "web"), ("n", "7")]);
+    for (more, keeps) in [("app", true), ("!app", false)]
+        .into_iter()
+        .filter(|_| !text.trim().is_empty())
+    {
+        let longer: Selector = format!("{text},{more}").parse().unwrap();
+        assert_eq!(longer.matches(&labels), keeps && selector.matches(&labels));
+    }
+    true
+}
+
+/// Some of the names that an object gives, in wire form.
+fn names_of(object: &Object) -> Vec<Vec<u8>> {
+    let wire = |name: &crate::model::Name| name.as_ref().wire().to_vec();
+    match (object, object.claim()) {
+        (Object::Zone(zone), _) => zone
+            .records
+            .iter()
+            .take(8)
+            .map(|record| wire(&record.owner))
+            .collect(),
+        (Object::Domain(entry), _) => vec![wire(&entry.name), wire(&entry.domain)],
+        (_, Some(claim)) => {
+            let names = ["c.bcs.com", "cluster.local", "clusterset.local"]
+                .map(|zone| format!("{}.{}.svc.{zone}", claim.name, claim.namespace));
+            names
+                .iter()
+                .filter_map(|name| name.parse().ok())
+                .map(|name| wire(&name))
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// A peer or a snapshot is trusted with records' data, so its replies need only be made.
+fn answer(paths: &mut Paths, packet: &[u8]) -> bool {
+    paths.slow(packet, Protocol::Udp);
+    paths.fast(packet).is_some()
+}
+
+fn serve(commands: Option<Vec<Command>>, ask: fn(&mut Paths, &[u8]) -> bool) -> bool {
+    let Some(commands) = commands else {
+        return false;
+    };
+    let (mut paths, mut names) = (
+        Paths::new(Rig::synced(options()), 1 << 16, None),
+        Vec::new(),
+    );
+    for command in commands {
+        if let Command::Write(batch) = &command {
+            for change in &batch.changes {
+                if let Change::Put(_, object) = change {
+                    assert_eq!(
+                        rmp_serde::from_slice::<Object>(&encode(object)).unwrap(),
+                        **object
+                    );
+                    names.extend(names_of(object));
+                }
+            }
+        }
+        paths.rig.apply(command);
+    }
+    names.sort_unstable();
+    names.dedup();
+    for (name, qtype) in itertools::iproduct!(names.iter().take(8), TYPES) {
+        let head = &random::query("", qtype)[..];
+        ask(
+            &mut paths,
+            &[
+                &head[..wire::HEADER_LEN],
+                name,
+                &head[wire::HEADER_LEN + 1..],
+            ]
+            .concat(),
+        );
+    }
+    for source in Vec::from_iter(paths.rig.records.sources().cloned()) {
+        paths.rig.apply(Command::Drop(source));
+    }
+    true
+}
+
+fn file(name: &str, bytes: &[u8]) -> bool {
+    let mut puts = Vec::new();
+    for (id, conversion) in source::parse_file(name, bytes) {
+        assert!(conversion.object.is_some() || conversion.problem.is_some());
+        assert!(
+            !conversion
+                .problem
+                .is_some_and(|problem| problem.ends_with("the parser failed on this file"))
+        );
+        puts.extend(conversion.object.map(|object| Change::Put(id, object)));
+    }
+    serve((!puts.is_empty()).then(|| vec![write("zones", puts)]), ask)
+}
+
+pub fn manifest(bytes: &[u8]) -> bool {
+    file("a.yaml", bytes) | file("a.json", bytes)
+}
+
+pub fn zone(bytes: &[u8]) -> bool {
+    file("t.test.zone", bytes)
+}
+
+pub fn message(body: &[u8]) -> bool {
+    serve(replica::fuzz::read_message(body), answer)
+}
+
+pub fn snapshot(body: &[u8]) -> bool {
+    serve(replica::fuzz::read_snapshot(body), answer)
+}
