@@ -130,13 +130,7 @@ impl Condition {
                 members,
             };
         };
-        let voters = Vec::from_iter(
-            group
-                .members
-                .iter()
-                .filter(|member| member.voter)
-                .map(|member| &member.node),
-        );
+        let voters = Vec::from_iter(group.voters());
         let is_member = |pod: &String| group.members.iter().any(|member| member.node == *pod);
         // A learner on some node comes and goes, and the group is no worse for it.
         let failed = members
@@ -191,13 +185,7 @@ impl Condition {
         let greeting = |node: &String| greetings.get(node).copied().filter(|_| *node != group.node);
         let is_there =
             |node: &String| *node == group.node || greeting(node) == Some(Greeting::Member);
-        let voters = Vec::from_iter(
-            group
-                .members
-                .iter()
-                .filter(|member| member.voter)
-                .map(|member| &member.node),
-        );
+        let voters = Vec::from_iter(group.voters());
         let (there, missing): (Vec<&String>, Vec<_>) =
             voters.iter().copied().partition(|node| is_there(node));
         let (lost, away): (Vec<&String>, Vec<_>) = missing.into_iter().partition(|node| {

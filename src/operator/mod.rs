@@ -248,11 +248,7 @@ impl Operator {
     pub async fn linger(&self, replica: &Replica) {
         let is_needed = || {
             let group = replica.status();
-            let votes = group
-                .members
-                .iter()
-                .any(|member| member.voter && member.node == group.node);
-            votes
+            group.voters().any(|voter| *voter == group.node)
                 && group.leader.is_some()
                 && self.workload().is_ok_and(|set| set.is_surplus(&group.node))
         };

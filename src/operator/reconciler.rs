@@ -237,11 +237,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn record_voters(&mut self) -> Result<(), BoxError> {
-        let members = self.replica.status().members.into_iter();
-        let voters: BTreeSet<_> = members
-            .filter(|member| member.voter)
-            .map(|member| member.node)
-            .collect();
+        let voters = BTreeSet::from_iter(self.replica.status().voters().cloned());
         if self
             .recorded
             .as_ref()

@@ -62,6 +62,15 @@ pub struct MemberStatus {
     pub error: Option<String>,
 }
 
+impl GroupStatus {
+    pub fn voters(&self) -> impl Iterator<Item = &String> {
+        self.members
+            .iter()
+            .filter(|member| member.voter)
+            .map(|member| &member.node)
+    }
+}
+
 impl Replica {
     pub fn status(&self) -> GroupStatus {
         let (core, metrics) = (&self.core, self.core.metrics());

@@ -20,6 +20,7 @@ mod kubernetes;
 mod library;
 mod lifecycle;
 mod limits;
+mod manual;
 mod members;
 mod metrics;
 mod page;

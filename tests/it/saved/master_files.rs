@@ -17,7 +17,10 @@ fn pick<'a>(random: &mut Rng, list: &'a str, separator: char) -> &'a str {
         .unwrap()
 }
 
-fn generate(random: &mut Rng, zone: &str) -> String {
+/// Also says whether TTLs can be compared. Where one set has several, which RFC 2181 forbids, BIND's choice depends on
+/// what stands between them.
+fn generate(random: &mut Rng, zone: &str) -> (String, bool) {
+    let (mut sets, mut last_owner, mut has_one_ttl) = (BTreeSet::new(), "@".to_owned(), true);
     let mut text = String::from(pick(
         random,
         "|$TTL 77\n|$ttl 1h30m ; why\n|; note\n\n",
@@ -50,6 +53,10 @@ fn generate(random: &mut Rng, zone: &str) -> String {
             _ => (pick(random, OWNERS, ' ').into(), pick(random, RECORDS, '|')),
         };
         let (rtype, data) = record.split_once(' ').unwrap();
+        if !owner.is_empty() {
+            last_owner = owner.to_lowercase();
+        }
+        has_one_ttl &= sets.insert((last_owner.clone(), rtype.replace("TYPE1", "A")));
         let rtype = if random.bool() {
             rtype.to_lowercase()
         } else {
@@ -79,18 +86,23 @@ fn generate(random: &mut Rng, zone: &str) -> String {
             false => text.insert(at, random.choice(*b" .;(\"\\0x\n").unwrap().into()),
         }
     }
-    match random.u8(..4) {
+    let text = match random.u8(..4) {
         0 => text.replace('\n', "\r\n"),
         1 => text.trim_end().into(),
         _ => text,
-    }
+    };
+    (text, has_one_ttl)
 }
 
 /// Records as BIND prints them. Letter case counts only between quotes.
-fn records(output: &[u8]) -> BTreeSet<String> {
+fn records(output: &[u8], with_ttls: bool) -> BTreeSet<String> {
     let text = String::from_utf8_lossy(output);
     let tidy = |line: &str| {
-        let line = Vec::from_iter(line.split_whitespace()).join(" ");
+        let mut words = Vec::from_iter(line.split_whitespace());
+        if !with_ttls {
+            words[1] = "-";
+        }
+        let line = words.join(" ");
         let (front, quoted) = line.split_at(line.find('"').unwrap_or(line.len()));
         front.to_lowercase() + quoted
     };
@@ -113,11 +125,11 @@ fn a_master_file_is_served_as_bind_reads_it_or_is_reported() {
     }));
     zones
         .iter()
-        .for_each(|(zone, text)| home.write(&format!("zones/{zone}.zone"), text));
+        .for_each(|(zone, (text, _))| home.write(&format!("zones/{zone}.zone"), text));
     let server = home.serve_zones(&[]);
     let (mut same, mut refused, mut differences) = (0, 0, Vec::new());
     let reports = server.logged("rejected");
-    for (zone, text) in &zones {
+    for (zone, (text, with_ttls)) in &zones {
         let mut bind = command("named-checkzone");
         let options = "-q -i none -k ignore -n ignore -m ignore -W ignore -D -o -".split(' ');
         let bind = bind
@@ -129,7 +141,7 @@ fn a_master_file_is_served_as_bind_reads_it_or_is_reported() {
         let report = reports
             .iter()
             .find(|line| line["object"] == format!("{zone}.zone"));
-        let theirs = records(&bind.stdout);
+        let theirs = records(&bind.stdout, *with_ttls);
         match (bind.status.success(), report) {
             (false, Some(_)) => refused += 1,
             (true, Some(report)) => println!("only bcsdns reports: {}", report["cause"]),
@@ -142,7 +154,7 @@ fn a_master_file_is_served_as_bind_reads_it_or_is_reported() {
                             .map(|record| record.split(' ').nth(at).unwrap()),
                     )
                 };
-                let questions = itertools::iproduct!(column(0), column(3))
+                let questions = itertools::iproduct!(column(0), Vec::from_iter(column(3)))
                     .map(|(name, rtype)| format!("-q {name} -t {rtype}\n"));
                 home.write("questions", String::from_iter(questions));
                 let mut dig = command("dig");
@@ -161,6 +173,7 @@ fn a_master_file_is_served_as_bind_reads_it_or_is_reported() {
                         .output()
                         .expect("dig")
                         .stdout,
+                    *with_ttls,
                 );
                 same += usize::from(ours == theirs);
                 differences.extend((ours != theirs).then(|| {

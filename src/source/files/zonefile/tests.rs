@@ -86,7 +86,7 @@ fn a_missing_ttl_is_the_last_one_given_or_the_soas_and_a_set_shares_its_first() 
                 b 20 A 192.0.2.1\nb A 192.0.2.2";
     let records = records(&convert(zone));
     assert!(records.iter().map(|record| record.1).eq([300, 9, 9, 300]));
-    let records = self::records(&convert(&zone.replace("@ SOA", "@ 7 SOA")));
+    let records = self::records(&convert(zone.replace("@ SOA", "@ 7 SOA")));
     assert!(records.iter().map(|record| record.1).eq([7, 9, 9, 9]));
 }
 
