@@ -15,7 +15,9 @@ use crate::{replica, source, wire};
 /// A, NS, SOA, PTR, MX, TXT, AAAA, SRV and ANY.
 const TYPES: [u16; 9] = [1, 2, 6, 12, 15, 16, 28, 33, 255];
 
-/// Returns whether the front end took it.
+/// Checks the replies to a query. Returns whether the front end took it.
+type Asker = fn(&mut Paths, &[u8]) -> bool;
+
 fn ask(paths: &mut Paths, packet: &[u8]) -> bool {
     let fast = paths.fast(packet);
     match &fast {
@@ -122,7 +124,7 @@ fn answer(paths: &mut Paths, packet: &[u8]) -> bool {
     paths.fast(packet).is_some()
 }
 
-fn serve(commands: Option<Vec<Command>>, ask: fn(&mut Paths, &[u8]) -> bool) -> bool {
+fn serve(commands: Option<Vec<Command>>, ask: Asker) -> bool {
     let Some(commands) = commands else {
         return false;
     };
@@ -164,7 +166,19 @@ fn serve(commands: Option<Vec<Command>>, ask: fn(&mut Paths, &[u8]) -> bool) -> 
     true
 }
 
-fn file(name: &str, bytes: &[u8]) -> bool {
+/// A master file may have data of rare types that is well formed, and that hickory would not take.
+fn ask_leniently(paths: &mut Paths, packet: &[u8]) -> bool {
+    let replies = [paths.fast(packet), paths.slow(packet, Protocol::Udp)];
+    assert!(
+        replies
+            .iter()
+            .flatten()
+            .all(|reply| crate::forward::read_reply(reply, RecordType::A).is_some())
+    );
+    replies[0].is_some()
+}
+
+fn file(name: &str, bytes: &[u8], ask: Asker) -> bool {
     let mut puts = Vec::new();
     for (id, conversion) in source::parse_file(name, bytes) {
         assert!(conversion.object.is_some() || conversion.problem.is_some());
@@ -179,11 +193,11 @@ fn file(name: &str, bytes: &[u8]) -> bool {
 }
 
 pub fn manifest(bytes: &[u8]) -> bool {
-    file("a.yaml", bytes) | file("a.json", bytes)
+    file("a.yaml", bytes, ask) | file("a.json", bytes, ask)
 }
 
 pub fn zone(bytes: &[u8]) -> bool {
-    file("t.test.zone", bytes)
+    file("t.test.zone", bytes, ask_leniently)
 }
 
 pub fn message(body: &[u8]) -> bool {
