@@ -34,13 +34,7 @@ pub async fn drop_source(
     if *source == DomainEntry::source() {
         return Err(conflict("these exist nowhere else; delete them one by one"));
     }
-    if node.report(source).is_some()
-        || node
-            .roster
-            .reports()
-            .iter()
-            .any(|report| report.source == *source)
-    {
+    if node.report(source).is_some() || node.roster.has(|followed| followed == source) {
         return Err(conflict(
             "this source is in use; restart without its flag first",
         ));
@@ -74,9 +68,7 @@ pub async fn drop_cluster(
     ))?;
     let is_followed = node
         .roster
-        .reports()
-        .iter()
-        .any(|report| report.source.cluster.member() == Some(&member.id));
+        .has(|source| source.cluster.member() == Some(&member.id));
     if is_followed
         || (member.health == Health::InitFailed && node.report(&MemberCluster::source()).is_some())
     {

@@ -62,10 +62,14 @@ pub fn pod_names(text: &str) -> Result<PodNames, &'static str> {
     }
 }
 
-/// A file's text, in any encoding that editors use. An empty file is no error.
+/// A file's text, in any encoding and with any line ends that editors use. Files that were joined have a byte order
+/// mark in the middle. An empty file is no error.
 pub fn file_text(path: &std::path::Path) -> Result<String, crate::source::ReadError> {
     match crate::source::read_text(path) {
-        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes)
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .replace('\u{feff}', "")),
         Err(crate::source::ReadError::Empty) => Ok(String::new()),
         Err(error) => Err(error),
     }

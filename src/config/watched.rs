@@ -26,7 +26,7 @@ pub enum Target {
 pub type Seen = Vec<(PathBuf, Fingerprint)>;
 
 fn is_backup(path: &str) -> bool {
-    "~ # .bak .orig .swp .tmp .dpkg-old .rpmsave"
+    "~ # .bak .old .orig .save .swp .tmp .dpkg-dist .dpkg-old .rpmnew .rpmsave"
         .split(' ')
         .any(|end| path.ends_with(end))
 }
@@ -45,7 +45,10 @@ impl Target {
                     .into_iter()
                     .flatten()
                     .flatten()
-                    .filter(|path| !pattern.ends_with('*') || !is_backup(&path.to_string_lossy()))
+                    .filter(|path| {
+                        !pattern.ends_with('*')
+                            || !is_backup(&path.to_string_lossy().to_lowercase())
+                    })
                     .collect()
             }
         };

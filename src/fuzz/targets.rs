@@ -166,8 +166,11 @@ fn serve(commands: Option<Vec<Command>>, ask: Asker) -> bool {
     true
 }
 
-/// A master file may have data of rare types that is well formed, and that hickory would not take.
+/// A master file may have data of rare types that is well formed, and that hickory would not take. Only ANY asks for those.
 fn ask_leniently(paths: &mut Paths, packet: &[u8]) -> bool {
+    if !packet.ends_with(&[0, 255, 0, 1]) {
+        return ask(paths, packet);
+    }
     let replies = [paths.fast(packet), paths.slow(packet, Protocol::Udp)];
     assert!(
         replies

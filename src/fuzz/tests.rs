@@ -46,9 +46,9 @@ fn every_parser_takes_or_refuses_damaged_input_and_what_it_takes_is_served() {
     }
 }
 
-/// Each file is named for its target, and then for what it once broke.
+/// Each file is named for its target, and then for what is special about it.
 #[test]
-fn what_the_fuzzer_found_stays_mended() {
+fn what_the_fuzzer_found_stays_harmless() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases/fuzz");
     for file in std::fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let target = TARGETS

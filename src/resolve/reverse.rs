@@ -26,19 +26,25 @@ impl<'a> Lookup<'a, '_> {
         let address = address_of(name).filter(|_| self.store.services_synced())?;
         let services = self.store.services_at(&Cluster::Local, address);
         let kubernetes = block.kubernetes.cover(name);
-        let services = services.filter(|each| {
+        let mut services = services.filter(|each| {
             if each.is_kubernetes() {
                 kubernetes
             } else {
                 block.bcs
             }
         });
-        let mut services: Vec<_> = services.take(MAX_POINTERS).collect();
-        // Anyone can write a cluster IP into a slice, and must not get its name that way.
+        // Anyone can write a cluster IP into any number of slices, and must not get its name that way.
         let owns = |service: &&Arc<Service>| service.allocated_addresses().contains(&address);
-        if services.iter().any(owns) {
-            services.retain(owns);
-        }
+        let first = Vec::from_iter(services.by_ref().take(MAX_POINTERS));
+        let owners = Vec::from_iter(
+            first
+                .iter()
+                .copied()
+                .chain(services)
+                .filter(owns)
+                .take(MAX_POINTERS),
+        );
+        let services = if owners.is_empty() { first } else { owners };
         let zone = self.resolver.zone_of(services.first()?.key().platform());
 
         let wanted = matches!(question.qtype, RecordType::PTR | RecordType::ANY);

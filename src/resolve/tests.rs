@@ -157,6 +157,15 @@ fn another_namespace_cannot_put_cluster_ips_before_a_services_own_endpoints() {
 }
 
 #[test]
+fn another_namespace_cannot_give_endpoints_to_a_service_that_has_none() {
+    let mut rig = rig();
+    let objects = "{kind: BcsService, metadata: {name: new, namespace: shop}, spec: {spec: {type: None}}}\n---\n\
+        {kind: BcsEndpoint, metadata: {name: new, namespace: evil}, spec: {metadata: {namespace: shop}, eps: [{containerIP: 203.0.113.66}]}}";
+    rig.apply(write("api", file("new.yaml", objects)));
+    check(&rig, "new.shop.svc.Z A => NXDOMAIN soa Z. 5");
+}
+
+#[test]
 fn an_endpoint_is_found_by_its_name_or_its_dashed_address() {
     check(
         &rig(),

@@ -51,7 +51,15 @@ impl Service {
     }
 
     fn best_endpoints(&self) -> Option<(&ObjectKey, &EndpointSet)> {
-        self.best(endpoint_set)
+        // Nor may another namespace supply the endpoints of a namespace's own service.
+        let is_own = |(_, object): &(ObjectKey, Arc<Object>)| {
+            object
+                .claim()
+                .is_some_and(|claim| claim.standing != Standing::Foreign)
+        };
+        self.best(endpoint_set).filter(|(_, set)| {
+            set.claim.standing != Standing::Foreign || !self.parts.iter().any(is_own)
+        })
     }
 
     /// The best spec, or else the object that keeps it from being served: cluster IPs from another
@@ -95,7 +103,7 @@ impl Service {
     /// Those in force: every slice of a Kubernetes Service, or the best BcsEndpoint.
     pub fn endpoint_sets(&self) -> impl Iterator<Item = &EndpointSet> {
         let count = match (self.key.platform(), self.spec()) {
-            (Platform::Bcs, _) => 1,
+            (Platform::Bcs, _) => self.best_endpoints().map_or(0, |_| 1),
             (Platform::Kubernetes, Some(spec)) if spec.external_name.is_none() => usize::MAX,
             (Platform::Kubernetes, _) => 0,
         };
@@ -159,7 +167,10 @@ impl Service {
             let winner = match **object {
                 Object::Service(_) => self.best_spec()?.0,
                 _ if self.is_kubernetes() => key,
-                _ => self.best_endpoints()?.0,
+                _ => self
+                    .best_endpoints()
+                    .map(|(key, _)| key)
+                    .or(self.objects().next())?,
             };
             (winner != key).then_some((key, winner))
         })

@@ -34,6 +34,7 @@ fn a_file_past_a_limit_is_refused_with_its_cause() {
         "x".repeat(10_000),
         "*a,".repeat(100)
     );
+    let mappings = |count| format!("{{\"a\": [{}0]}}", "{\"a\": 0},".repeat(count));
     for (file, text, expected) in [
         (
             "zones/a.yaml",
@@ -53,15 +54,22 @@ fn a_file_past_a_limit_is_refused_with_its_cause() {
             repeated.repeat(100),
             "aliases repeat over 1000000 values",
         ),
+        ("zones/a.json", mappings(199_000), "the kind is"),
+        ("zones/a.json", mappings(1_500_000), "over 1000000 values"),
+        (
+            "zones/a.yaml",
+            format!("a: &a {}\nb: [*a, *a, *a]", mappings(60_000)),
+            "over 1000000 values",
+        ),
         (
             "zones/a.json",
-            format!("{{\"a\": [{}0]}}", "[0],".repeat(2_000_000)),
-            "over 4,000,000 values",
+            format!("[{}0]", "0,".repeat(20_000_000)),
+            "over 500000 items",
         ),
         (
             "zones/a.json",
             "{}\n".repeat(1_000_000),
-            "10000 documents before this",
+            "over 10000 documents",
         ),
         (
             "zones/a.zone",

@@ -169,6 +169,7 @@ fn two_files_with_one_zone_or_one_service_are_reported_and_the_first_is_served()
     let server = home.serve_zones(&[]);
     assert_eq!(server.logged("a.zone also has the zone t.test.").len(), 1);
     assert_eq!(server.logged("two objects claim one service").len(), 1);
+    assert_eq!(server.logged("also has the endpoints of shop/web").len(), 1);
     for (file, name) in [("zones/a.zone", "www.t.test"), ("zones/a.yaml", "web.shop")] {
         assert_eq!(server.ask(name), "NOERROR 192.0.2.1");
         fs::remove_file(home.path().join(file)).unwrap();

@@ -68,10 +68,7 @@ pub fn words(
     text: &str,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Vec<Word>, String> {
-    let (file, text) = (
-        Arc::from(file),
-        text.replace("\r\n", "\n").replace('\r', "\n"),
-    );
+    let file = Arc::from(file);
     let (mut words, mut rest) = (Vec::new(), text.chars().peekable());
     let (mut line, mut starts_line) = (1, true);
     while let Some(first) = rest.next() {
@@ -85,8 +82,7 @@ pub fn words(
         match first {
             '\n' => (line, starts_line) = (line + 1, true),
             '#' => while rest.next_if(|&next| next != '\n').is_some() {},
-            // Files that were joined have a byte order mark in the middle.
-            _ if first.is_whitespace() || first == '\u{feff}' => {}
+            _ if first.is_whitespace() => {}
             '"' => loop {
                 match rest.next() {
                     None => return Err(word.says("the quotation is never closed")),

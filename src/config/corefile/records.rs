@@ -158,6 +158,13 @@ fn add_hosts<'a>(
         host_address(first).ok_or_else(|| format!("{} is no IP address", quoted(first)))?;
     let mut outcome = Err("the address has no name".into());
     for (at, word) in words.enumerate() {
+        let last = word.rsplit('.').next().unwrap_or_default();
+        if word.contains('.') && last.parse::<u8>().is_ok() || host_address(word).is_some() {
+            return Err(format!(
+                "{} ends as an address does, so a line break is missing",
+                quoted(word)
+            ));
+        }
         let name = word
             .parse()
             .map_err(|cause| format!("{}: {cause}", quoted(word)));
@@ -202,7 +209,7 @@ pub fn hosts(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
     };
     let add = |(number, text): (usize, &str)| {
         let words = text
-            .split('#')
+            .split(['#', ';'])
             .next()
             .unwrap_or_default()
             .split_whitespace();
@@ -210,15 +217,15 @@ pub fn hosts(draft: &mut Draft<'_>, line: &Line) -> Result<(), String> {
             .err()
             .map(|cause| format!("line {number}: {cause}; the rest is served"))
     };
-    let text = text.replace("\r\n", "\n");
-    let problems: Vec<_> = (1..)
-        .zip(text.split(['\n', '\r']))
-        .filter_map(add)
-        .collect();
+
+    let problems: Vec<_> = (1..).zip(text.lines()).filter_map(add).collect();
     problems
         .iter()
         .take(MAX_WARNINGS)
         .for_each(|problem| draft.warn(word, problem));
+    if let Some(more @ 1..) = problems.len().checked_sub(MAX_WARNINGS) {
+        draft.warn(word, &format!("{more} more lines have a problem"));
+    }
     for entry in inline {
         add_hosts(&mut hosts, entry.words().map(|word| word.text.as_str()))
             .map_err(|cause| entry.name.says(cause))?;

@@ -185,3 +185,30 @@ fn of_an_addresses_reverse_names_the_hostname_in_a_headless_service_comes_first(
         "9.0.1.10.in-addr.arpa PTR => NOERROR zookeeper-0.db.prod.svc.K., a.lonely.prod.svc.K., 10-1-0-9.web.shop.svc.K.",
     );
 }
+
+#[test]
+fn no_number_of_slices_takes_the_reverse_name_of_a_cluster_ip() {
+    let service = |namespace: &str, name: &str, address: &str| {
+        format!(
+            "{{apiVersion: v1, kind: Service, metadata: {{name: {name}, namespace: {namespace}}}, spec: {{clusterIP: {address}}}}}"
+        )
+    };
+    let mut rig = mixed(options());
+    rig.apply(write(
+        "api",
+        file("own.yaml", &service("zoo", "own", "10.9.9.9")),
+    ));
+    for name in (0..300).map(|n| format!("s{n}")) {
+        rig.apply(write(
+            "api",
+            file("evil.yaml", &service("evil", &name, "None")),
+        ));
+        slice(
+            &mut rig,
+            &name,
+            &format!("evil/{name}"),
+            "{addresses: [10.9.9.9]}",
+        );
+    }
+    check(&rig, "9.9.9.10.in-addr.arpa PTR => NOERROR own.zoo.svc.K.");
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::scan::Contents;
-use crate::model::{Object, ObjectId};
+use crate::model::{Object, ObjectId, Platform};
 use crate::source::{Problem, Publisher, SinkError, Wanted};
 
 /// The file that an object came from: its id is the file's name, or that, a slash and more.
@@ -42,7 +42,7 @@ pub async fn load(
             .iter()
             .filter_map(|(id, o)| Some((id.clone(), o.clone()?))),
     );
-    let rivals = rival_zones(held.iter().map(|(id, object)| (id, &**object)));
+    let rivals = rivals(held.iter().map(|(id, object)| (id, &**object)));
     report.retain_problems(|id| match id.as_str().ends_with(RIVAL_SUFFIX) {
         true => rivals.iter().any(|rival| rival.object == *id),
         false => stays(id, false),
@@ -64,17 +64,25 @@ pub async fn load(
 
 const RIVAL_SUFFIX: &str = "/$ORIGIN";
 
-/// A problem for each master file whose zone an earlier file, in the order of ids, also has.
-pub fn rival_zones<'a>(objects: impl Iterator<Item = (&'a ObjectId, &'a Object)>) -> Vec<Problem> {
+/// A problem for each object whose zone or service an earlier one, in the order of ids, also has.
+pub fn rivals<'a>(objects: impl Iterator<Item = (&'a ObjectId, &'a Object)>) -> Vec<Problem> {
     let mut served = BTreeMap::new();
     let rival = |(id, object): (&'a ObjectId, &'a Object)| {
-        let Object::Zone(zone) = object else {
-            return None;
+        let what = match (object, object.claim().map(|claim| (claim.platform, claim))) {
+            (Object::Zone(zone), _) => format!("the zone {}", zone.origin),
+            (Object::Service(_), Some((platform, claim))) => format!(
+                "the {platform:?} service {}/{}",
+                claim.namespace, claim.name
+            ),
+            (Object::Endpoints(_), Some((Platform::Bcs, claim))) => {
+                format!("the endpoints of {}/{}", claim.namespace, claim.name)
+            }
+            _ => return None,
         };
-        let (origin, first) = (&zone.origin, *served.entry(&zone.origin).or_insert(id));
+        let first = *served.entry(what.clone()).or_insert(id);
         (first != id).then(|| Problem {
             object: ObjectId::new(format!("{id}{RIVAL_SUFFIX}")),
-            cause: format!("{id}: {first} also has the zone {origin} and is served instead"),
+            cause: format!("{id}: {first} also has {what}, and only one is served"),
         })
     };
     objects.filter_map(rival).collect()

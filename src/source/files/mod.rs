@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 use super::{Conversion, Intake, Problem, Publisher, SinkError, Source};
 use crate::model::{Name, SourceId};
 pub use configmaps::ConfigMaps;
-use load::{load, rival_zones};
+use load::{load, rivals};
 use scan::{Contents, Scan};
 pub use scan::{Fingerprint, fingerprint};
 pub use text::{ReadError, decode as decode_text, read as read_text};
@@ -74,7 +74,7 @@ impl Folder {
                 usable.extend(conversion.object.map(|object| (id, object)));
             }
         }
-        problems.extend(rival_zones(usable.iter().map(|(id, o)| (id, &**o))));
+        problems.extend(rivals(usable.iter().map(|(id, o)| (id, &**o))));
         Ok((usable.len(), problems))
     }
 

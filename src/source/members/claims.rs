@@ -50,7 +50,7 @@ pub struct Claims {
     secrets_are_whole: bool,
 }
 
-/// Those that are served first and then the oldest, so that no other object can take a member over.
+/// Those that are served first and then the oldest, so that no other object of the kind can take a member over.
 fn in_order(
     mirrored: &Mirrored,
     is_served: impl Fn(&DynamicObject) -> bool,

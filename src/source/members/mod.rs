@@ -67,6 +67,12 @@ impl Roster {
         report
     }
 
+    pub fn has(&self, is_sought: impl Fn(&SourceId) -> bool) -> bool {
+        self.reports()
+            .iter()
+            .any(|report| is_sought(&report.source))
+    }
+
     pub fn reports(&self) -> Vec<Arc<Report>> {
         self.entries().values().filter_map(Weak::upgrade).collect()
     }

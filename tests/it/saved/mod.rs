@@ -60,12 +60,26 @@ fn saved(edit: impl Fn(&str, &str) -> Vec<u8>, upstream: &str) -> Home {
 #[test]
 fn every_usual_way_to_save_a_file_gives_the_same_answers() {
     let upstream = Upstream::start();
-    let editors: [Editor; 9] = [
+    let editors: [Editor; 11] = [
         |_, text| text.into(),
         |_, text| format!("\u{feff}{text}").into(),
         |_, text| text.replace('\n', "\r\n").into(),
         |_, text| utf16(&format!("\u{feff}{}", text.replace('\n', "\r\n"))),
         |_, text| text.trim_end().into(),
+        |file, text| {
+            if file.starts_with("zones") {
+                text.into()
+            } else {
+                text.replace('\n', "\r").into()
+            }
+        },
+        |file, text| {
+            if file.starts_with("zones") {
+                text.into()
+            } else {
+                text.replace('\n', "\n\u{feff}").into()
+            }
+        },
         |_, text| text.replace(' ', "\t").into(),
         |_, text| format!("\n{}\n", text.replace('\n', " \n\n")).into(),
         |file, text| {
@@ -140,4 +154,16 @@ fn what_cannot_be_read_for_certain_is_named() {
         "tab",
     );
     refuses("zones/a.yaml", |_, _| "\n".into(), "empty");
+}
+
+#[test]
+fn joined_lines_of_a_hosts_file_give_no_name_the_wrong_address() {
+    let home = Home::new();
+    home.write(
+        "hosts",
+        "192.0.2.1 a.test192.0.2.2 b.test\n192.0.2.3 c.test ; d.test",
+    );
+    let server = home.serve_corefile(". {\nhosts hosts\n}");
+    server.check("b.test A => SERVFAIL\nc.test A => NOERROR 192.0.2.3\nd.test A => SERVFAIL");
+    assert_eq!(server.logged("a line break is missing").len(), 1);
 }

@@ -127,6 +127,16 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
 }
 
 #[test]
+fn a_slip_in_the_layout_is_named() {
+    let object = "kind: endpoint\nmetadata:\n  name: a\n";
+    assert!(problems("a.yaml", object.repeat(2))[0].ends_with("is a --- missing?"));
+    assert!(
+        problems("a.yaml", format!("{object}namespace: b"))[0]
+            .ends_with("indent it under metadata")
+    );
+}
+
+#[test]
 fn another_kind_is_reported_but_does_not_keep_removed_objects_alive() {
     for (version, kind) in [("v1", "ConfigMap"), ("serving.knative.dev/v1", "Service")] {
         let text = format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: a}}");

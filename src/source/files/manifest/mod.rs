@@ -1,5 +1,7 @@
 //! Manifests: YAML or JSON, one object or many, as separate documents or in a list.
 
+mod packed;
+
 use std::fmt;
 
 use serde::Deserialize;
@@ -8,15 +10,14 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use serde_saphyr::Spanned;
 
+use self::packed::{Budget, Packed};
 use super::scan::Contents;
 use super::text::MAX_FILE_BYTES;
 use crate::model::ObjectId;
 use crate::source::field::Field;
 use crate::source::{Conversion, Intake, KINDS, Kind, bcs, kubernetes, quoted};
 
-/// In one document, which is in memory whole.
-const MAX_VALUES: usize = 4_000_000;
-const TOO_MANY_VALUES: &str = "the document has over 4,000,000 values; split it";
+const MAX_ITEMS: usize = 500_000;
 /// What aliases may add to a file, in values. The parser has the same limit for each document.
 const MAX_REPEATED: usize = 1_000_000;
 /// Documents that are none of our objects. Each is reported.
@@ -60,20 +61,29 @@ impl<'de, Item: Deserialize<'de>> Visitor<'de> for DocumentVisitor<Item> {
         Ok(Document::List(Vec::new()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(Document::List)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let all = std::iter::from_fn(|| items.next_element().transpose());
+        let all: Vec<_> = all.take(MAX_ITEMS + 1).collect::<Result<_, _>>()?;
+        match all.len() > MAX_ITEMS {
+            true => Err(de::Error::custom(format_args!(
+                "the list has over {MAX_ITEMS} items"
+            ))),
+            false => Ok(Document::List(all)),
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut items) = (serde_json::Map::new(), None);
+        let (mut fields, mut list, budget) = (serde_json::Map::new(), None, Budget::default());
         while let Some(key) = map.next_key::<String>()? {
-            if key == "items" {
-                items = Some(map.next_value::<Option<_>>()?.unwrap_or_default());
+            if !key.eq_ignore_ascii_case("items") {
+                fields.insert(key, map.next_value_seed(&budget)?);
+            } else if let items @ Document::List(_) = map.next_value()? {
+                list = Some(items);
             } else {
-                fields.insert(key, map.next_value()?);
+                return Err(de::Error::custom("items must be a list"));
             }
         }
-        Ok(items.map_or(Document::Object(fields.into()), Document::List))
+        Ok(list.unwrap_or(Document::Object(fields.into())))
     }
 }
 
@@ -81,6 +91,14 @@ impl<'de, Item: Deserialize<'de>> Visitor<'de> for DocumentVisitor<Item> {
 struct SyntaxError {
     line: u64,
     cause: String,
+}
+
+/// For JSON that begins at `first_line`.
+fn syntax(first_line: u64, error: serde_json::Error) -> SyntaxError {
+    SyntaxError {
+        line: first_line + (error.line() as u64).saturating_sub(1),
+        cause: error.to_string(),
+    }
 }
 
 /// Gathers the objects of one file.
@@ -120,22 +138,29 @@ impl Collector<'_> {
         }
     }
 
+    fn add_json(&mut self, line: u64, text: &str) -> Result<(), SyntaxError> {
+        self.add(
+            line,
+            &packed::from_json(text).map_err(|error| syntax(line, error))?,
+        )
+    }
+
     fn add(&mut self, line: u64, value: &Value) -> Result<(), SyntaxError> {
         let (file, stop) = (self.file, |cause: String| SyntaxError { line, cause });
         let left = self.weight_left.checked_sub(weight(value));
         self.weight_left =
             left.ok_or_else(|| stop(format!("aliases repeat over {MAX_REPEATED} values")))?;
-        if self.unknown == MAX_UNKNOWN {
-            return Err(stop(format!(
-                "{MAX_UNKNOWN} documents before this are no objects that bcsdns reads"
-            )));
-        }
         let found = identify(value, self.intake).unwrap_or_else(|Unknown { cause, ours }| {
             // It may be one of the objects that we hold from this file, so none of them may go.
             self.contents.complete &= !ours;
             self.unknown += 1;
             (format!("line {line}"), Some(Conversion::rejected(cause)))
         });
+        if self.unknown > MAX_UNKNOWN {
+            return Err(stop(format!(
+                "over {MAX_UNKNOWN} documents are no objects that bcsdns reads"
+            )));
+        }
         let (id, Some(mut conversion)) = found else {
             return Ok(());
         };
@@ -143,6 +168,11 @@ impl Collector<'_> {
         if self.contents.objects.contains_key(&id) {
             let repeated = "the file has this object twice, and this one is served";
             conversion.problem.get_or_insert_with(|| repeated.into());
+        }
+        if value.get("namespace").is_some() {
+            conversion.problem.get_or_insert_with(|| {
+                "namespace is ignored here; indent it under metadata".into()
+            });
         }
         conversion.problem = conversion.problem.map(|p| format!("{file}:{line}: {p}"));
         self.contents.objects.insert(id, conversion);
@@ -229,16 +259,19 @@ pub fn parse_yaml(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
             budget.enforce_alias_anchor_ratio = false;
             budget.max_documents = MAX_FILE_BYTES;
             budget.max_events = MAX_FILE_BYTES;
-            budget.max_nodes = MAX_VALUES;
+            budget.max_nodes = MAX_FILE_BYTES;
         }
         let mut reader = text.as_bytes();
         for document in serde_saphyr::read_with_options(&mut reader, options) {
-            let document: Spanned<Document<Spanned<Value>>> =
+            let document: Spanned<Document<Spanned<Packed>>> =
                 document.map_err(|error| SyntaxError {
                     line: error.location().map_or(1, |at| at.line()),
                     cause: match error.to_string() {
-                        cause if cause.starts_with("budget breached: Nodes") => {
-                            TOO_MANY_VALUES.into()
+                        ref cause
+                            if let Some((start, _)) =
+                                cause.split_once(", set DuplicateKeyPolicy") =>
+                        {
+                            format!("{start}; is a --- missing?")
                         }
                         cause
                             if cause.starts_with("budget breached: Depth")
@@ -259,7 +292,7 @@ pub fn parse_yaml(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
                 Document::Object(value) => collector.add(document.referenced.line(), &value)?,
                 Document::List(items) => {
                     for item in items {
-                        collector.add(item.referenced.line(), &item.value)?;
+                        collector.add_json(item.referenced.line(), &item.value.0)?;
                     }
                 }
             }
@@ -270,10 +303,6 @@ pub fn parse_yaml(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
 
 pub fn parse_json(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
     Collector::collect(file, bytes, intake, |collector, text| {
-        let syntax = |first_line: u64, error: serde_json::Error| SyntaxError {
-            line: first_line + (error.line() as u64).saturating_sub(1),
-            cause: error.to_string(),
-        };
         // Raw values borrow from the text and come in order, so lines are counted once.
         let (mut counted, mut line) = (0, 1);
         let mut line_of = |value: &RawValue| {
@@ -285,26 +314,11 @@ pub fn parse_json(file: &str, bytes: &[u8], intake: &Intake) -> Contents {
         for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
             let raw = raw.map_err(|error| syntax(1, error))?;
             let line = line_of(raw);
-            // Each value follows one of these. Those in strings count too, which errs on the safe side.
-            if raw
-                .get()
-                .bytes()
-                .filter(|byte| b",[{".contains(byte))
-                .nth(MAX_VALUES)
-                .is_some()
-            {
-                return Err(SyntaxError {
-                    line,
-                    cause: TOO_MANY_VALUES.into(),
-                });
-            }
             match serde_json::from_str(raw.get()).map_err(|error| syntax(line, error))? {
                 Document::<&RawValue>::Object(value) => collector.add(line, &value)?,
                 Document::List(items) => {
                     for item in items {
-                        let line = line_of(item);
-                        let value = serde_json::from_str(item.get());
-                        collector.add(line, &value.map_err(|error| syntax(line, error))?)?;
+                        collector.add_json(line_of(item), item.get())?;
                     }
                 }
             }
