@@ -75,7 +75,10 @@ impl<'de, Item: Deserialize<'de>> Visitor<'de> for DocumentVisitor<Item> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut fields, mut list, budget) = (serde_json::Map::new(), None, Budget::default());
         while let Some(key) = map.next_key::<String>()? {
-            if !key.eq_ignore_ascii_case("items") {
+            let is_items = key.eq_ignore_ascii_case("items");
+            if fields.contains_key(&key) || (is_items && list.is_some()) {
+                return Err(packed::repeated(&key));
+            } else if !is_items {
                 fields.insert(key, map.next_value_seed(&budget)?);
             } else if let items @ Document::List(_) = map.next_value()? {
                 list = Some(items);

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+use crate::source::quoted;
 
 /// In one object. A mapping counts four times, as the smallest takes 700 bytes.
 const MAX_VALUES: usize = 1_000_000;
@@ -66,12 +68,20 @@ impl<'de> Visitor<'de> for &Budget {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         self.spend(MAPPING - 1)?;
-        std::iter::from_fn(|| {
-            map.next_entry_seed(std::marker::PhantomData::<String>, self)
-                .transpose()
-        })
-        .collect()
+        let mut fields = Map::new();
+        while let Some(key) = map.next_key::<String>()? {
+            if fields.contains_key(&key) {
+                return Err(repeated(&key));
+            }
+            fields.insert(key, map.next_value_seed(self)?);
+        }
+        Ok(fields.into())
     }
+}
+
+/// YAML's parser refuses that itself, and JSON's would drop the first value.
+pub fn repeated<E: de::Error>(key: &str) -> E {
+    E::custom(format_args!("the key {} is there twice", quoted(key)))
 }
 
 pub fn from_json(text: &str) -> serde_json::Result<Value> {

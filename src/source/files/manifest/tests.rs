@@ -100,6 +100,18 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
         ),
         (parse_json("a", "[".repeat(100_000).as_bytes()), "a:1: "),
         (
+            parse_json("a", br#"{"spec": 1, "spec": 2}"#),
+            r#"a:1: the key "spec" is there twice"#,
+        ),
+        (
+            parse_json("a", br#"{"items": [], "Items": []}"#),
+            r#"a:1: the key "Items" is there twice"#,
+        ),
+        (
+            parse_json("a", b"[\n{\"spec\": {\"eps\": [],\n\"eps\": []}}]"),
+            r#"a:3: the key "eps" is there twice"#,
+        ),
+        (
             parse_yaml("a", b"kind: BcsService\nspec: {a: 1}"),
             "a:1: metadata.name is missing",
         ),

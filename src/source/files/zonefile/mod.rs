@@ -1,5 +1,6 @@
 //! Master files (RFC 1035, section 5): directives, defaults, and the rules of a whole zone.
 
+mod delegations;
 mod lexer;
 mod record;
 
@@ -7,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use domain::base::iana::Rtype;
 
+use self::delegations::Delegations;
 use super::scan::Contents;
 use super::text;
 use crate::model::{Name, Object, ObjectId, Zone, ZoneRecord};
@@ -231,6 +233,10 @@ impl Parser<'_> {
                 return Err(at(cname, &format!("{owner} has a CNAME and other records")));
             }
         }
+        let delegations = Delegations::new(&origin, records.iter().map(|each| &each.0));
+        let flaw = |each: &Placed| Some(at(each, &delegations.flaw(&each.0)?));
+        flaws.extend(records.iter().filter_map(flaw));
+
         let records = records.into_iter().map(|placed| placed.0).collect();
         let zone = Object::Zone(Zone { origin, records });
         if crate::model::encode(&zone).len() > Object::MAX_BYTES {

@@ -159,6 +159,40 @@ fn a_record_outside_the_zone_is_reported_and_the_rest_is_served() {
 }
 
 #[test]
+fn a_delegation_that_hides_a_record_or_lacks_its_glue_is_reported() {
+    let sound = "@ NS ns\nlab NS ns.lab\n NS ns.other.\n DS 1 8 1 00112233445566778899aabbccddeeff00112233\n\
+                 ns.lab A 192.0.2.1\nself NS self\n AAAA ::1\n";
+    assert_eq!(convert(format!("{HEAD}{sound}")).problem, None);
+    for (more, expected) in [
+        (
+            "a A 192.0.2.2\n NS ns",
+            "the NS record of a.t.test. hides this A record",
+        ),
+        (
+            "a.lab A 192.0.2.2",
+            "the NS record of lab.t.test. hides this A record",
+        ),
+        (
+            "ns.lab TXT x",
+            "the NS record of lab.t.test. hides this TXT record",
+        ),
+        (
+            "a.lab NS ns",
+            "the NS record of lab.t.test. hides this NS record",
+        ),
+        (
+            "lab NS b.lab",
+            "lab.t.test. is delegated to b.lab.t.test., which has no address",
+        ),
+    ] {
+        let conversion = convert(format!("{HEAD}{sound}{more}"));
+        assert!(conversion.object.is_some());
+        let expected = format!("t.test.zone:10: {expected}; the rest is served");
+        assert_eq!(conversion.problem, Some(expected));
+    }
+}
+
+#[test]
 fn a_type_without_a_parser_is_reported_and_the_rest_is_served() {
     let conversion = convert(format!("{HEAD}a SPF \"x\"\nb LOC 52 N 4 E 0m"));
     assert_eq!(
