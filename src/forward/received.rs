@@ -178,46 +178,11 @@ fn record(decoder: &mut BinDecoder<'_>) -> Option<Record> {
         // Not left to hickory, which refuses what it does not like and would rewrite the rest.
         _ => {
             let mut rdata = NULL::new();
-            rdata.anything = opaque(decoder, code.into(), end)?;
+            rdata.anything = wire::spell_out(decoder, code.into(), end)?;
             RData::Unknown { code, rdata }
         }
     };
     let mut record = Record::from_rdata(owner, ttl, data);
     record.dns_class = class.into();
     (decoder.index() == end).then_some(record)
-}
-
-/// Record data as it is, but with names spelled out in the types that a sender may have
-/// compressed (RFC 3597, section 4): their pointers would mean nothing in our message.
-fn opaque(decoder: &mut BinDecoder<'_>, code: u16, end: usize) -> Option<Vec<u8>> {
-    // Bytes, then strings, then names, then the rest.
-    let (fixed, strings, names) = match code {
-        // MD, MF, MB, MG, MR, NXT, DNAME
-        3 | 4 | 7..=9 | 30 | 39 => (0, 0, 1),
-        // MINFO, RP
-        14 | 17 => (0, 0, 2),
-        // AFSDB, RT, KX
-        18 | 21 | 36 => (2, 0, 1),
-        // SIG, PX and NAPTR
-        24 => (18, 0, 1),
-        26 => (2, 0, 2),
-        35 => (4, 3, 1),
-        _ => (0, 0, 0),
-    };
-    let start = decoder.index();
-    decoder.read_slice(fixed).ok()?;
-    for _ in 0..strings {
-        decoder.read_character_data().ok()?;
-    }
-    let mut data = decoder.slice_from(start).ok()?.to_vec();
-    for _ in 0..names {
-        for label in Name::read(decoder).ok()?.iter() {
-            data.push(label.len() as u8);
-            data.extend(label);
-        }
-        data.push(0);
-    }
-    let rest = decoder.read_slice(end.checked_sub(decoder.index())?).ok()?;
-    data.extend(rest.unverified());
-    u16::try_from(data.len()).is_ok().then_some(data)
 }

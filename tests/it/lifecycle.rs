@@ -120,17 +120,17 @@ fn what_stops_a_start_is_said_in_one_line_with_what_to_do() {
         (
             &["--kubeconfig", "missing"],
             "No such file",
-            "--kubeconfig needs",
+            "must be a readable file",
         ),
         (
             &["--kubeconfig", "garbled"],
             "\"garbled\"",
-            "--kubeconfig needs",
+            "must be a readable file",
         ),
         (
             &["--kubeconfig", "no-context"],
             "context",
-            "--kubeconfig needs",
+            "must be a readable file",
         ),
         (&["--in-cluster"], "--in-cluster", "use --kubeconfig"),
         (

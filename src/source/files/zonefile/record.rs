@@ -12,6 +12,7 @@ use hickory_server::proto::serialize::binary::{BinDecoder, Restrict};
 
 use crate::model::{Name, NameRef};
 use crate::source::quoted;
+use crate::wire::spell_out;
 
 /// RFC 2181, section 8.
 const MAX_TTL: u32 = i32::MAX as u32;
@@ -114,6 +115,11 @@ pub fn data(
         let (mut decoder, length) = (BinDecoder::new(&wire), Restrict::new(length));
         let read = RData::read(&mut decoder, rtype.to_int().into(), length);
         read.map_err(|error| invalid(&error.to_string()))?;
+        // Else clients would refuse every reply that has the record.
+        let spelled = spell_out(&mut BinDecoder::new(&wire), rtype.to_int(), wire.len());
+        if spelled.as_ref() != Some(&wire) {
+            return Err(invalid("a name in it is damaged or compressed"));
+        }
     }
     Ok(Some(wire.into()))
 }

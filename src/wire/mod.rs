@@ -1,6 +1,10 @@
 //! The layout of an encoded message: finding its records, and cutting it to a size.
 
+mod rdata;
+
 use std::ops::Range;
+
+pub use rdata::spell_out;
 
 pub const HEADER_LEN: usize = 12;
 /// The type and class that follow a question's name.
