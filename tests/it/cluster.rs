@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use crate::support::dns::{TRANSPORTS, Transport, dig};
+use crate::support::dns::{TRANSPORTS, Transport, dig, dig_command};
 use crate::support::kube::Cluster;
-use crate::support::process::command;
 use crate::support::prometheus::Prometheus;
 use crate::support::relay::Relay;
 use crate::support::server::{Home, Server};
@@ -253,7 +252,7 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
         let example = example.replace("1053", &server.dns[0].port().to_string());
         let mut lines = example.lines();
         let arguments = lines.next().unwrap().split(' ');
-        let output = command("dig").arg("-r").args(arguments).output();
+        let output = dig_command().args(arguments).output();
         let output = String::from_utf8(output.unwrap().stdout).unwrap();
         let mut output: Vec<_> = output.lines().collect();
         output.sort_unstable();

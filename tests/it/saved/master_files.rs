@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
+use crate::support::dns::dig_command;
 use crate::support::process::command;
 use crate::support::server::Home;
 
@@ -157,9 +158,8 @@ fn a_master_file_is_served_as_bind_reads_it_or_is_reported() {
                 let questions = itertools::iproduct!(column(0), Vec::from_iter(column(3)))
                     .map(|(name, rtype)| format!("-q {name} -t {rtype}\n"));
                 home.write("questions", String::from_iter(questions));
-                let mut dig = command("dig");
+                let mut dig = dig_command();
                 dig.args([
-                    "-r",
                     "@127.0.0.1",
                     "-p",
                     &server.dns[0].port().to_string(),

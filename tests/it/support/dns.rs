@@ -134,10 +134,18 @@ pub fn check(server: SocketAddr, table: &str) {
     }
 }
 
+/// dig sets `SO_REUSEPORT`, so the kernel may give it the server's own port. On the server's address too, it would then
+/// take its query for the reply: about one time in 30,000.
+pub fn dig_command() -> std::process::Command {
+    let mut dig = command("dig");
+    dig.args(["-r", "-b", "127.255.0.1"]);
+    dig
+}
+
 pub fn dig(server: SocketAddr, transport: Transport, name: &str, qtype: &str) -> String {
     let (address, port) = (format!("@{}", server.ip()), server.port().to_string());
-    let mut dig = command("dig");
-    dig.args(["-r", &address, "-p", &port, "-q", name, "-t", qtype]);
+    let mut dig = dig_command();
+    dig.args([&address, "-p", &port, "-q", name, "-t", qtype]);
     dig.args(["+noall", "+comments", "+answer", "+timeout=30", "+tries=1"]);
     dig.args(matches!(transport, Transport::Tcp).then_some("+tcp"));
     let text = String::from_utf8(dig.output().expect("dig").stdout).unwrap();
