@@ -33,7 +33,7 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
             pipeline: rig.pipeline(),
             services: rig.plugins().0.services,
             pod_indexes: vec!["env.appId".into()],
-            verifies_pods: false,
+            answers_need_pods: false,
             domains_tls: None,
             reload_error: None,
         }),

@@ -115,7 +115,7 @@ impl ReplyCache {
         out: &mut Vec<u8>,
     ) -> Option<Served> {
         let query = PlainQuery::parse(packet)?;
-        let client = query.client(pipeline, from);
+        let client = query.client(pipeline, from).counted(pipeline, now);
         let mut replay =
             |template: &Template| Some(Served::Replied(template.replay(&query, from, out)));
         let mut buffer: KeyBuffer = [0; _];
@@ -131,8 +131,12 @@ impl ReplyCache {
             (held, varies) = (self.by_question.get(&*variant_key(facets)), facets);
         }
         if let Some((template, on)) = held.and_then(|entry| entry.fresh(snapshot, now)) {
-            on.counts.add_up();
-            return replay(template);
+            if on.conditions.are_met_by(&client, pipeline, snapshot) {
+                on.counts.add_up();
+                return replay(template);
+            }
+            // The entry stays for those who may have it. What this client gets is not kept.
+            held = None;
         }
         let outdated = match held {
             None => None,

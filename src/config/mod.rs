@@ -6,6 +6,7 @@
 //! under a type of its plugin's own.
 
 mod block;
+mod clients;
 pub mod corefile;
 mod domains_tls;
 mod error;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 pub use block::ServerBlock;
+pub use clients::{Clients, IsolationMode};
 pub use domains_tls::{DomainsTls, describe_tls_error};
 pub use error::{ConfigError, Diagnostic};
 pub use flags::Flags;
@@ -57,6 +59,7 @@ pub struct Config {
     pub names: Names,
     pub sources: Sources,
     pub pods: Pods,
+    pub clients: Clients,
     pub forwarding: Forwarding,
     pub node: NodeConfig,
     /// What a Corefile was allowed to say, but may not do what its author expects.
@@ -75,6 +78,7 @@ impl Config {
             names: self.names.or(corefile.names),
             sources: self.sources.or(corefile.sources),
             pods: self.pods.or(corefile.pods),
+            clients: self.clients.or(corefile.clients),
             forwarding: self.forwarding.or(corefile.forwarding),
             warnings: corefile.warnings,
             outdated: corefile.outdated,
@@ -96,6 +100,7 @@ impl Config {
             self.source_warning(),
             self.details_warning(),
             self.scratch_warning(),
+            self.clients_warning(),
         ]
         .into_iter();
         let own = own.flatten().map(Into::into);
@@ -166,7 +171,11 @@ impl Config {
             ),
             (
                 self.watches_pods() != next.watches_pods(),
-                "whether pods are watched, for pods verified or autopath",
+                "whether pods are watched, for pods verified, autopath or isolation",
+            ),
+            (
+                self.needs_namespaces_alone() != next.needs_namespaces_alone(),
+                "whether Namespaces are watched, for isolation",
             ),
         ]
         .into_iter()

@@ -29,6 +29,11 @@ impl Pods {
         }
     }
 
+    /// The file with the nodes' search domains.
+    pub fn resolv_conf(&self) -> PathBuf {
+        (self.autopath_resolv_conf.clone()).unwrap_or("/etc/resolv.conf".into())
+    }
+
     pub fn history(&self) -> History {
         let usual = History::default();
         History {
@@ -43,8 +48,13 @@ impl Config {
         let pods = &self.pods;
         pods.are_wanted
             || !pods.indexes.is_empty()
-            || self.verifies_pods()
+            || self.answers_need_pods()
             || (pods.autopath && self.watches().contains_key(&Platform::Kubernetes))
+    }
+
+    /// Whether some answers cannot be given without the index.
+    pub fn answers_need_pods(&self) -> bool {
+        self.verifies_pods() || self.clients.are_isolated()
     }
 
     /// Whether any server block does.

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{
-    Claim, Cluster, Endpoint, EndpointSet, Label, Labels, Name, Object, ObjectId, Platform, Port,
-    SourceId, Standing,
+    Claim, Cluster, Endpoint, EndpointSet, Label, Labels, Name, NamespaceRules, Object, ObjectId,
+    Platform, Port, SourceId, Standing,
 };
 
 /// No label of Kubernetes has a space in its key.
@@ -91,6 +91,8 @@ pub enum Fact {
     /// The pod at each address in a slice that has no hostname. It is sorted.
     PodNames(Box<[(IpAddr, Label)]>),
     NamespaceLabels(Labels),
+    /// It stands for the Namespace itself, in the Namespace's own source, and so is of no aspect.
+    AnnotatedNamespace(NamespaceRules),
 }
 
 /// How a Service is reached from outside: its `externalIPs`, and its load balancers.
@@ -123,8 +125,8 @@ pub struct ImportedEndpoints {
 }
 
 impl Fact {
-    pub fn aspect(&self) -> Aspect {
-        match self {
+    pub fn aspect(&self) -> Option<Aspect> {
+        Some(match self {
             Self::Listed(aspect) => *aspect,
             Self::External(_) => Aspect::External,
             Self::Import(_) => Aspect::Imports,
@@ -132,7 +134,8 @@ impl Fact {
             Self::Zones(_) => Aspect::Zones,
             Self::PodNames(_) => Aspect::PodNames,
             Self::NamespaceLabels(_) => Aspect::NamespaceLabels,
-        }
+            Self::AnnotatedNamespace(_) => return None,
+        })
     }
 }
 
@@ -217,6 +220,10 @@ mod tests {
             Fact::Zones([(address, "a".into())].into()),
             Fact::PodNames([(address, label)].into()),
             Fact::NamespaceLabels(labels),
+            Fact::AnnotatedNamespace(NamespaceRules {
+                visible_to: Some([Label::LOCAL].into()),
+                outside_names: Some(["a.test".parse().unwrap()].into()),
+            }),
         ];
         let stored = facts.map(|fact| BASE64.encode(crate::model::encode(&fact)));
         let released = [
@@ -227,6 +234,7 @@ mod tests {
             "gaVab25lc5GSgaJWNJTMwAACAaFh",
             "gahQb2ROYW1lc5GSgaJWNJTMwAACAaVsb2NhbA",
             "ga9OYW1lc3BhY2VMYWJlbHOkawB2AA",
+            "gbJBbm5vdGF0ZWROYW1lc3BhY2WSkaVsb2NhbJHECAFhBHRlc3QA",
         ];
         assert_eq!(stored, released);
     }

@@ -78,6 +78,12 @@ impl SourceId {
             name: name.into(),
         }
     }
+
+    /// Whether an API server has its objects, so that each is in a Namespace of its cluster.
+    pub fn has_namespaced_objects(&self) -> bool {
+        let kinds = ["services", "endpointslices", "bcsservices", "bcsendpoints"];
+        kinds.contains(&&*self.name) || super::Aspect::of(self).is_some()
+    }
 }
 
 impl fmt::Display for SourceId {

@@ -14,6 +14,7 @@ mod object;
 mod ordered;
 mod pod;
 mod records;
+mod rules;
 mod scope;
 mod selector;
 
@@ -30,7 +31,8 @@ pub use object::{
 };
 pub use ordered::{Ordered, entries_from};
 pub use pod::{Interval, Phase, Pod, Tenancy};
-pub use records::{Delta, Records};
+pub use records::{Delta, Digest, Records};
+pub use rules::NamespaceRules;
 pub use scope::{BlockId, CacheRules, Retention, RouteId, Zones};
 pub use selector::Selector;
 

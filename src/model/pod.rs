@@ -131,6 +131,12 @@ impl Pod {
         open.map(|each| each.address)
     }
 
+    /// Whether a node is setting it up. It may then have an address that it has not reported yet.
+    pub fn is_starting(&self) -> bool {
+        let is_placed = self.phase == Phase::Pending && !self.node.is_empty();
+        is_placed && self.deleted.is_none() && !self.host_network && self.tenancies.is_empty()
+    }
+
     pub fn holds(&self, address: IpAddr) -> bool {
         self.addresses().any(|each| each == address)
     }

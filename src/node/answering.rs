@@ -134,6 +134,7 @@ impl Answering {
             blocks,
             services,
             routes,
+            clients,
             logs,
             search_list,
         } = Plugins::build(config, &host)?;
@@ -166,7 +167,7 @@ impl Answering {
                 forwarding
                     .as_ref()
                     .map(|(_, forwarder)| Arc::clone(forwarder)),
-                config.watches_pods(),
+                Arc::clone(&clients),
                 Arc::clone(&shared.dns_metrics),
             )
         };
@@ -186,7 +187,7 @@ impl Answering {
                 .all_pod_indexes()
                 .map(|index| index.name)
                 .collect(),
-            verifies_pods: config.verifies_pods(),
+            answers_need_pods: config.answers_need_pods(),
             domains_tls: config.http.domains_tls.clone(),
             reload_error: None,
         };

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Node;
 use super::sources::{PAUSE_BETWEEN_LISTS, Sources, can_read};
-use crate::model::{Aspect, Batch, Command, Records};
+use crate::model::{Aspect, Batch, Command, Records, SourceId};
 use crate::replication::{Leadership, Readings, Replica};
 use crate::source::{MemberSink, Members, Publisher, Sink, SinkError};
 
@@ -67,8 +67,14 @@ pub async fn lead(node: &Node, replica: &Replica, sources: &Sources, members: &M
 /// Tells the followers, and this node's own readiness, how the sources fare.
 async fn share_readings(node: &Node, replica: &Replica, sources: &Sources, terms: &[Term<'_>]) {
     let began = Instant::now();
+    let is_unwatched = |name: &&str| node.report(&SourceId::local(name)).is_none();
+    let unwatched = Readings::FOR_ISOLATION.into_iter().filter(is_unwatched);
+    let unwatched = Vec::from_iter(unwatched.map(String::from));
     loop {
-        let mut readings = Readings::default();
+        let mut readings = Readings {
+            unwatched: Some(unwatched.clone()),
+            ..Readings::default()
+        };
         for ((source, report), term) in sources.iter().zip(&node.reports).zip(terms) {
             if Aspect::of(&report.source).is_some() {
                 readings.details.push(report.source.to_string());

@@ -61,7 +61,7 @@ pub struct Settings {
     /// Those of pods' variables and labels.
     pub pod_indexes: Vec<String>,
     /// Some answers wait for pods, and so readiness does.
-    pub verifies_pods: bool,
+    pub answers_need_pods: bool,
     pub domains_tls: Option<DomainsTls>,
     /// Why the last change of the configuration is not applied.
     pub reload_error: Option<String>,
@@ -75,7 +75,7 @@ impl Node {
     /// Whether names wait for this source. Member clusters have their own states.
     fn is_essential(&self, source: &SourceId) -> bool {
         *source != MemberCluster::source()
-            && (*source != Pod::source() || self.settings.load().verifies_pods)
+            && (*source != Pod::source() || self.settings.load().answers_need_pods)
     }
 
     /// Why the node does not have its group's log, if it does not.

@@ -13,7 +13,9 @@ use crate::listen::{self, BindError};
 use crate::model::Platform;
 use crate::replication::operator::{OwnObjects, ordinal};
 use crate::replication::{OpenError, Peering, Tls};
-use crate::source::{self, Api, ConfigMaps, Folder, Informer, MemberOptions, Source, WithHistory};
+use crate::source::{
+    self, Api, ConfigMaps, Folder, Informer, Kind, MemberOptions, Source, WithHistory,
+};
 use crate::state::Expected;
 
 const MAX_TCP_CONNECTIONS: usize = 8192;
@@ -90,6 +92,11 @@ pub async fn sources(
         expected.zones.push(maps.id());
         sources.push(Box::new(maps));
     }
+    if let Some((watch, api)) = last.as_ref().filter(|_| config.needs_namespaces_alone()) {
+        let kind = &source::NAMESPACE;
+        let informer = Informer::new(Arc::clone(api), kind, Arc::clone(&intake), watch.resync);
+        sources.push(Box::new(informer));
+    }
     // No service's name waits for details or pods. They come from where Services do, if those are watched.
     expected.services = sources.iter().map(|source| source.id()).collect();
     sources.extend(details.into_iter().map(|each| Box::new(each) as _));
@@ -147,13 +154,15 @@ pub fn members(config: &Config, home: &Option<Home>) -> Result<MemberOptions, Er
         .are_watched
         .then(|| needed(home, "--watch-clusters"))
         .transpose()?;
+    let has_rules =
+        |kind: &Kind| kind.plural == source::NAMESPACE.plural && config.clients.are_isolated();
     Ok(MemberOptions {
         local_id,
         home: home.cloned(),
         files: members.files.clone(),
         kinds: source::KINDS
             .into_iter()
-            .filter(|kind| config.sources.has_kind(kind.platform))
+            .filter(|kind| config.sources.has_kind(kind.platform) || has_rules(kind))
             .collect(),
         intake: Arc::new(config.intake()),
         resync: config.sources.resync(),

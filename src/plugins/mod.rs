@@ -25,6 +25,7 @@ mod header;
 mod health;
 mod hosts;
 mod https;
+mod isolation;
 mod k8s_external;
 mod kubernetes;
 mod loadbalance;
@@ -36,6 +37,7 @@ mod minimal;
 mod nearest;
 mod nsid;
 mod prometheus;
+mod ratelimit;
 mod ready;
 mod reload;
 mod reverse;
@@ -77,6 +79,8 @@ const ORDER: &[Registration] = &[
     bufsize::PLUGIN,
     bind::PLUGIN,
     runtime::PLUGIN,
+    isolation::PLUGIN,
+    ratelimit::PLUGIN,
     ready::PLUGIN,
     health::PLUGIN,
     prometheus::PLUGIN,

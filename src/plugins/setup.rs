@@ -9,7 +9,7 @@ use crate::config::{Config, ConfigError, ServerBlock};
 use crate::forward::RouteOptions;
 use crate::metrics::{CounterFamily, DnsMetrics};
 use crate::model::{Platform, RouteId};
-use crate::query::{Block, Counter, Plugin};
+use crate::query::{Block, ClientPolicy, Counter, Plugin};
 
 /// What the running server gives its plugins, besides the configuration.
 pub struct Host<'a> {
@@ -26,6 +26,7 @@ pub struct Plugins {
     pub services: Arc<ServiceZones>,
     /// The forwarder must have these, in this order.
     pub routes: Vec<RouteOptions>,
+    pub clients: Arc<ClientPolicy>,
     pub logs: LogWriters,
     /// It is `None` if no block has `autopath`.
     pub search_list: Option<Arc<SearchList>>,
@@ -42,7 +43,10 @@ pub(super) struct Setup<'a> {
 
 impl Plugins {
     pub fn build(config: &Config, host: &Host<'_>) -> Result<Self, ConfigError> {
+        let searches = SearchList::of_node(config);
+        let clients = ClientPolicy::new(config, searches, host.metrics);
         let mut all = Self {
+            clients: Arc::new(clients.map_err(ConfigError::setup)?),
             blocks: Vec::new(),
             services: Arc::new(ServiceZones::new(config)?),
             routes: Vec::new(),

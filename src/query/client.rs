@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::rr::DNSClass;
@@ -13,7 +13,7 @@ use hickory_server::proto::rr::DNSClass;
 use super::{Context, NetworkClass, Networks, Pipeline};
 use crate::forward::Dnssec;
 use crate::model::Timestamp;
-use crate::store::{PodRef, Snapshot};
+use crate::store::{PodRef, Snapshot, Viewer};
 use crate::wire;
 
 /// For this long after an address has changed hands, a query from it may be either pod's.
@@ -59,6 +59,9 @@ pub struct ClientInfo<'a> {
     /// It understands the AD bit (RFC 6840, section 5.8).
     pub(super) wants_authentic: bool,
     pub(super) may_forward: bool,
+    pub(super) is_over_rate: bool,
+    /// It stands for no client on the network, and so sees everything.
+    is_anonymous: bool,
     network_class: NetworkClass,
     /// That of the question. Only replies of class IN are cached.
     pub(super) class: DNSClass,
@@ -71,7 +74,7 @@ impl<'a> ClientInfo<'a> {
         let forwarder = pipeline.forwarder.as_ref();
         let is_pod = || {
             let has_it = |snapshot: Snapshot<'_>| snapshot.pod_of(address.to_canonical()).is_some();
-            pipeline.watches_pods && has_it(pipeline.store.snapshot())
+            pipeline.clients.watches_pods && has_it(pipeline.store.snapshot())
         };
         Self {
             address: address.to_canonical(),
@@ -81,6 +84,8 @@ impl<'a> ClientInfo<'a> {
             dnssec: Dnssec::default(),
             wants_authentic: false,
             may_forward: forwarder.is_some_and(|forwarder| forwarder.admits(address, is_pod)),
+            is_over_rate: false,
+            is_anonymous: false,
             network_class: pipeline.network_classes.of(address.to_canonical()),
             class: DNSClass::IN,
             packet: Packet::default(),
@@ -91,7 +96,25 @@ impl<'a> ClientInfo<'a> {
     pub fn anonymous(pipeline: &Pipeline, may_forward: bool) -> Self {
         Self {
             may_forward,
+            is_anonymous: true,
             ..Self::new(pipeline, Ipv4Addr::UNSPECIFIED.into(), Protocol::Udp)
+        }
+    }
+
+    /// Counts the query against the client's rate limit. If it is one too many, it will be refused.
+    #[inline]
+    pub fn counted(mut self, pipeline: &Pipeline, now: Instant) -> Self {
+        if let Some(limit) = &pipeline.clients.rate_limit {
+            self.is_over_rate = !limit.admits(self.address, now)
+                && self.viewer(pipeline, &pipeline.store.snapshot()) != Viewer::Trusted;
+        }
+        self
+    }
+
+    pub(super) fn viewer<'s>(&self, pipeline: &Pipeline, snapshot: &'s Snapshot<'_>) -> Viewer<'s> {
+        match self.is_anonymous {
+            true => Viewer::Trusted,
+            false => pipeline.clients.viewer(self.address, snapshot),
         }
     }
 
@@ -146,8 +169,9 @@ impl<'a> ClientInfo<'a> {
             self.dnssec.checking_disabled,
             self.wants_authentic,
             self.may_forward,
+            self.is_over_rate,
         ];
-        // A Corefile's million words cannot make 2^28 classes.
+        // A Corefile's million words cannot make 2^27 classes.
         let NetworkClass(class) = self.network_class;
         let kind = (bits.into_iter()).fold(class, |kind, bit| kind << 1 | u32::from(bit));
         kind.to_ne_bytes()
@@ -180,7 +204,7 @@ impl<'a> ClientInfo<'a> {
     fn pod<'s>(&self, pipeline: &Pipeline, snapshot: &'s Snapshot<'_>) -> Option<&'s PodRef> {
         snapshot
             .pod_of(self.address)
-            .filter(|_| pipeline.watches_pods)
+            .filter(|_| pipeline.clients.watches_pods)
     }
 
     fn search_namespace<'s>(

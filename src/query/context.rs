@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use hickory_server::proto::op::ResponseCode;
 
+use super::isolation::{self, Conditions, Wait};
 use super::merge::Walk;
 use super::trace::Trace;
 use super::upstream::Fetches;
@@ -40,12 +41,17 @@ pub struct Progress {
     pub(super) responder: Option<Responder>,
     pub(super) block: BlockId,
     pub(super) is_traced: bool,
+    /// The client may be a pod that the index is about to have.
+    pub(super) wait: Option<Box<Wait>>,
+    pub(super) has_waited: bool,
 }
 
 /// What a reply depends on, besides the question and [`ClientInfo::kind`].
 pub struct Dependencies {
     pub records: Basis,
     pub client: Facets,
+    /// What isolation requires of any other client that is to get the reply.
+    pub conditions: Conditions,
     /// The reply must not be reused from this time on.
     pub valid_until: Option<Instant>,
     /// What each query that gets the reply counts in.
@@ -73,6 +79,10 @@ pub struct Context<'a> {
     /// The server block that took the client's question.
     pub(super) block: Cell<BlockId>,
     pub(super) counts: RefCell<Counts>,
+    /// It stays `None` for most lookups, also with isolation.
+    pub(super) isolation: RefCell<Option<Box<isolation::Notes>>>,
+    /// The lookup may be put off until the index has its client.
+    pub(super) may_wait: bool,
     valid_until: Cell<Option<Instant>>,
     work: Cell<usize>,
     /// How much work the attempt may do off the slow lane.
@@ -92,7 +102,12 @@ impl<'a> Context<'a> {
         Self {
             pipeline,
             snapshot,
-            store: snapshot.reader(),
+            store: match &pipeline.clients.isolation {
+                None => snapshot.reader(),
+                Some(it) => {
+                    (snapshot.reader()).seen_by(client.viewer(pipeline, snapshot), it.enforces)
+                }
+            },
             client,
             now,
             pace,
@@ -102,6 +117,8 @@ impl<'a> Context<'a> {
             trace: None,
             block: Cell::default(),
             counts: RefCell::default(),
+            isolation: RefCell::default(),
+            may_wait: true,
             valid_until: Cell::default(),
             work: Cell::default(),
             quick_work: if is_barred { 0 } else { MAX_QUICK_WORK },
@@ -114,6 +131,7 @@ impl<'a> Context<'a> {
         Self {
             fetches: progress.fetches.into(),
             trace: progress.is_traced.then(Trace::default),
+            may_wait: !progress.has_waited && !progress.is_traced,
             ..self
         }
     }
@@ -127,11 +145,14 @@ impl<'a> Context<'a> {
             responder: Some(answer.responder),
             block: self.block(),
             is_traced: self.trace.is_some(),
+            wait: (self.isolation.take()).and_then(|notes| notes.wait.map(Box::new)),
+            has_waited: !self.may_wait,
         })
     }
 
     pub(super) fn is_unfinished(&self) -> bool {
-        self.is_costly.get() || self.fetches.borrow().has_missing()
+        let waits = || (self.isolation.borrow().as_ref()).is_some_and(|it| it.wait.is_some());
+        self.is_costly.get() || self.fetches.borrow().has_missing() || waits()
     }
 
     pub fn block(&self) -> BlockId {
@@ -145,6 +166,8 @@ impl<'a> Context<'a> {
 
     pub fn dependencies(&self) -> Dependencies {
         Dependencies {
+            // First, as it may end the reply's validity.
+            conditions: Conditions::of(self),
             records: self.store.basis(),
             client: self.facets.get(),
             valid_until: self.valid_until.get(),

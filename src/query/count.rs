@@ -33,6 +33,10 @@ impl Counter {
 pub struct Counts(SmallVec<[IntCounter; 2]>);
 
 impl Counts {
+    pub(super) fn push(&mut self, series: IntCounter) {
+        self.0.push(series);
+    }
+
     pub fn add_up(&self) {
         self.0.iter().for_each(IntCounter::inc);
     }
@@ -59,6 +63,6 @@ impl Query<'_> {
             Some((address, known)) if *address == listener => known.clone(),
             _ => series(),
         };
-        self.context.counts.borrow_mut().0.push(series);
+        self.context.counts.borrow_mut().push(series);
     }
 }

@@ -82,6 +82,14 @@ impl Context<'_> {
         let class = self.client.class;
         let block = self.block_for(question, class);
         self.block.set(block);
+        if let Some(limit) = &self.pipeline.clients.rate_limit
+            && self.client.is_over_rate
+        {
+            self.counts.borrow_mut().push(limit.refused.clone());
+            self.expire_at(self.now);
+            return Answer::failure(Responder::Nobody, ResponseCode::Refused)
+                .because(Cause::OVER_RATE);
+        }
         if let Some(rcode) = rejection(question.qtype, || self.pipeline.options(block)) {
             let reason = "Transfers need the directive transfer, and types that no record has are not served.";
             self.trace_own(question.name, || Step::new("type", reason));
@@ -94,6 +102,9 @@ impl Context<'_> {
                 ResponseCode::NXDomain => Cause::STALE_DENIAL,
                 _ => Cause::STALE,
             });
+        }
+        if let Some(isolation) = &self.pipeline.clients.isolation {
+            self.isolate(isolation, question.name, &mut answer);
         }
         answer
     }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-/// Networks that a plugin may ask [`Client::is_in`](super::Client::is_in) about. Only
-/// [`BlockOptions::watch`](super::BlockOptions::watch) makes one, so that classes cover it.
+/// Networks that a plugin may ask [`Client::is_in`](super::Client::is_in) about. A plugin
+/// gets one only from [`BlockOptions::watch`](super::BlockOptions::watch), so that classes cover it.
 #[derive(Debug, Clone)]
 pub struct Networks(Arc<[IpNet]>);
 

@@ -10,8 +10,8 @@ use tokio::time::timeout_at;
 
 use super::networks::Classes;
 use super::{
-    Answer, Block, BlockOptions, Cause, ClientInfo, Context, Counts, Pace, Progress, Question,
-    Sent, Step,
+    Answer, Block, BlockOptions, Cause, ClientInfo, ClientPolicy, Context, Counts, Pace, Progress,
+    Question, Sent, Step,
 };
 use crate::cost::Costs;
 use crate::forward::Forwarder;
@@ -43,8 +43,7 @@ pub struct Pipeline {
     /// It is `None` if no block has an upstream.
     pub forwarder: Option<Arc<Forwarder>>,
     pub metrics: Arc<DnsMetrics>,
-    /// If pods are not watched, any that the store has are out of date.
-    pub(super) watches_pods: bool,
+    pub clients: Arc<ClientPolicy>,
     blocks: Vec<Arc<Block>>,
     /// Some block takes only the queries that its view chooses.
     pub(super) has_views: bool,
@@ -89,7 +88,7 @@ impl Pipeline {
         blocks: Vec<Arc<Block>>,
         store: Arc<Store>,
         forwarder: Option<Arc<Forwarder>>,
-        watches_pods: bool,
+        clients: Arc<ClientPolicy>,
         metrics: Arc<DnsMetrics>,
     ) -> Arc<Self> {
         let options = blocks.iter().map(|block| &block.options);
@@ -101,7 +100,7 @@ impl Pipeline {
             store,
             forwarder,
             metrics,
-            watches_pods,
+            clients,
             blocks,
             costs: Costs::new(),
             slow_lane: Lane::with_patience(*LANE_THREADS, MAX_COSTLY, MAX_COSTLY_WAIT),
@@ -163,7 +162,7 @@ impl Pipeline {
                 query,
                 reply,
                 started,
-                pods: self.watches_pods.then_some(&self.store),
+                pods: self.clients.watches_pods.then_some(&self.store),
             });
         }
     }
@@ -209,7 +208,7 @@ impl Pipeline {
         Ok(resolution)
     }
 
-    /// The lookup moves to the lane at most once, and fetches at most [`MAX_FETCHES`] times. Each
+    /// The lookup moves to the lane and waits for its pod at most once each, and fetches at most [`MAX_FETCHES`] times. Each
     /// attempt starts afresh, so that the cluster's part of the answer is as of the last one.
     async fn finish(
         self: &Arc<Self>,
@@ -220,7 +219,11 @@ impl Pipeline {
     ) -> Result<Resolution, Unfinished> {
         let (mut fetches, mut is_on_lane, mut waits_since) = (0, false, None);
         loop {
-            if progress.is_costly && !is_on_lane {
+            if let Some(wait) = progress.wait.take() {
+                // Boxed, as it would make the future of every query larger.
+                Box::pin(wait.end(&self.store)).await;
+                progress.has_waited = true;
+            } else if progress.is_costly && !is_on_lane {
                 // The last attempt was cut short, so it has not seen all that the lookup lacks.
                 progress.fetches.forget_missing();
                 is_on_lane = true;

@@ -89,7 +89,10 @@ impl Replica {
 }
 
 fn leader_cannot_read(core: &Core, source: &SourceId) -> bool {
-    !core.raft.is_leader() && core.peers.progress.readings().lack(source)
+    let (readings, applied) = (core.peers.progress.readings(), core.state.applied());
+    let is_missing = applied.complete && applied.records.synced_at(source).is_none();
+    !core.raft.is_leader()
+        && (readings.lack(source) || (is_missing && readings.are_silent_on(source)))
 }
 
 impl Detached {

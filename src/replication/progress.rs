@@ -32,9 +32,16 @@ pub struct Readings {
     /// The names of its sources of details. An earlier release has none, nor has another Corefile.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
+    /// Those of [`Self::FOR_ISOLATION`] that it is not set to read. An earlier release does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwatched: Option<Vec<String>>,
 }
 
 impl Readings {
+    /// The sources that a node with isolation reads, and that its leader may not while that is
+    /// being turned on.
+    pub const FOR_ISOLATION: [&str; 2] = ["pods", "namespaces"];
+
     /// Those of a leader that has not begun to read.
     pub fn at_start() -> Self {
         Self {
@@ -47,7 +54,17 @@ impl Readings {
     pub fn lack(&self, source: &SourceId) -> bool {
         let name = source.to_string();
         let is_left_out = || !self.details.contains(&name) && *self != Self::at_start();
-        self.failing.contains(&name) || (Aspect::of(source).is_some() && is_left_out())
+        self.failing.contains(&name)
+            || self.unwatched.iter().flatten().any(|each| *each == name)
+            || (Aspect::of(source).is_some() && is_left_out())
+    }
+
+    /// Whether they are those of a leader that has listed, and is of a release that does not say
+    /// if it reads `source`.
+    pub fn are_silent_on(&self, source: &SourceId) -> bool {
+        self.unwatched.is_none()
+            && self.listing.is_none()
+            && Self::FOR_ISOLATION.contains(&&*source.to_string())
     }
 }
 

@@ -71,6 +71,12 @@ impl<'a> Field<'a> {
         Ok(items.map(|(index, value)| self.child(Step::Index(index), value)))
     }
 
+    /// Those of a mapping, also where the value is empty.
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let entries = self.value.as_object().into_iter().flatten();
+        entries.map(|(key, _)| key.as_str())
+    }
+
     /// The text under each key of a mapping, sorted. Keys keep their case.
     pub fn labels(&self) -> Result<Labels, FieldError> {
         let text = |value: &'a Value| {

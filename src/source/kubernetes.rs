@@ -28,7 +28,7 @@ pub const ENDPOINT_SLICE: Kind = kind::<discovery::v1::EndpointSlice>(|value, in
     Some(conversion)
 });
 pub const NAMESPACE: Kind =
-    kind::<core::v1::Namespace>(|value, intake| convert(value, intake, namespace));
+    kind::<core::v1::Namespace>(|value, intake| convert(value, intake, super::namespace::read));
 
 pub(super) const fn kind<R: Resource>(convert: fn(&Value, &Intake) -> Option<Conversion>) -> Kind {
     Kind {
@@ -105,13 +105,6 @@ fn claim(namespace: Label, name: Label, labels: Labels) -> Claim {
         exported: false,
         labels,
     }
-}
-
-fn namespace(root: &Field<'_>, intake: &Intake, _: &mut Vec<FieldError>) -> Reading {
-    let name = required(&root.get("metadata")?.get("name")?)?;
-    Ok(intake
-        .takes_namespace(&name)
-        .then_some(Object::Namespace(name)))
 }
 
 fn service(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<FieldError>) -> Reading {

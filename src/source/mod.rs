@@ -8,6 +8,7 @@ mod files;
 mod history;
 mod kubernetes;
 mod members;
+mod namespace;
 mod parts;
 mod pod;
 mod publisher;
@@ -30,7 +31,7 @@ pub use files::{
     Fingerprint, ReadError, decode_text, fingerprint, parse_record, read_text, read_zone,
 };
 pub use history::{History, WithHistory};
-pub use kubernetes::{ENDPOINT_SLICE, Intake};
+pub use kubernetes::{ENDPOINT_SLICE, Intake, NAMESPACE};
 pub use members::{MemberOptions, MemberSink, Members, Roster};
 pub use pod::{POD, PodIndex};
 pub use publisher::{Publisher, Sink, SinkError, Wanted};

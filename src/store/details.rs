@@ -23,7 +23,7 @@ impl Details {
     /// Adds or removes one detail, and gives `stamp` each topic that this changes.
     pub fn set(&mut self, key: &ObjectKey, detail: Detail, adds: bool, stamp: impl Fn(Topic<'_>)) {
         let (subject, fact) = ((detail.namespace, detail.name), detail.fact);
-        let aspect = fact.aspect();
+        let Some(aspect) = fact.aspect() else { return };
         if let Fact::Listed(_) = fact {
             stamp(Topic::Layout);
             match adds {
@@ -73,8 +73,10 @@ impl Details {
         all.map_while(move |((held, subject, _), _)| (*held == aspect).then_some(subject))
     }
 
-    pub fn exposed_at(&self, address: IpAddr) -> impl Iterator<Item = &Subject> {
+    pub fn exposed_at(&self, address: IpAddr) -> impl Iterator<Item = (&ObjectKey, &Subject)> {
         let all = entries_from(&self.by_address, &(address, None));
-        all.map_while(move |((held, _), subject)| (*held == address).then_some(subject))
+        all.map_while(move |((held, key), subject)| {
+            Some((key.as_ref().filter(|_| *held == address)?, subject))
+        })
     }
 }

@@ -47,6 +47,16 @@ impl Inventory {
             .map(|pod| self.0.state_of(pod))
     }
 
+    /// The services that only objects of other namespaces claim, each with whether its cluster has
+    /// a Namespace of the claimed name.
+    pub fn foreign_services(&self) -> impl Iterator<Item = (ServiceRef<'_>, bool)> {
+        self.0.foreign.into_iter().map(|(key, service)| {
+            let namespace = (key.cluster().clone(), key.namespace().clone());
+            let exists = self.0.namespaces.get(&namespace).is_some();
+            (ServiceRef::borrowed(service), exists)
+        })
+    }
+
     pub fn service_changes(&self) -> &Journal<ServiceRef<'static>> {
         &self.0.service_changes
     }

@@ -46,6 +46,8 @@ pub enum Term<S> {
     Deleted(bool),
     Holds(IpAddr),
     Held(IpAddr),
+    /// See [`Pod::is_starting`].
+    Starting,
     /// An index's name, and a value in it.
     Value(S, S),
 }
@@ -70,6 +72,7 @@ fn terms_of(pod: &Pod) -> impl Iterator<Item = Term<&str>> {
     always
         .into_iter()
         .chain(pod.tenancies.iter().map(address))
+        .chain(pod.is_starting().then_some(Term::Starting))
         .chain(values)
 }
 
@@ -82,6 +85,7 @@ impl Term<String> {
             Self::Deleted(is) => Term::Deleted(*is),
             Self::Holds(address) => Term::Holds(*address),
             Self::Held(address) => Term::Held(*address),
+            Self::Starting => Term::Starting,
             Self::Value(index, value) => Term::Value(index, value),
         }
     }
@@ -171,6 +175,10 @@ impl Pods {
     pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = &PodRef> {
         self.candidates(Term::Holds(address), None)
             .filter(move |pod| pod.holds(address))
+    }
+
+    pub fn are_any_starting(&self) -> bool {
+        (self.candidates(Term::Starting, None)).any(|pod| pod.is_starting())
     }
 
     /// Every tenancy of an address, with its pod.

@@ -8,9 +8,10 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::details::Subject;
+use super::sight::Sight;
 use super::stamps::{Basis, Slot, Topic};
 use super::view::{Path, View};
-use super::{Member, PodRef, ServiceRef, Store, Synced, ZoneIndex};
+use super::{Member, PodRef, Rules, ServiceRef, Store, Synced, Viewer, ZoneIndex};
 use crate::model::{
     Aspect, Cluster, DomainEntry, Fact, Label, NameRef, Object, ObjectId, ObjectKey, Platform,
     ServiceKey, ServiceKeyRef, Timestamp, entries_from,
@@ -34,6 +35,7 @@ impl<'a> Snapshot<'a> {
             store: self.store,
             view: &self.view,
             read: RefCell::default(),
+            sight: None,
         }
     }
 
@@ -41,6 +43,40 @@ impl<'a> Snapshot<'a> {
     pub fn pod_of(&self, client: IpAddr) -> Option<&PodRef> {
         let only = self.view.pods.holders(client.to_canonical()).exactly_one();
         only.ok().filter(|pod| !pod.host_network)
+    }
+
+    /// Whose rules hold for a client. `is_trusted` is asked only if no pod has the address as its own.
+    pub fn viewer(&self, client: IpAddr, is_trusted: impl FnOnce() -> bool) -> Viewer<'_> {
+        let own = self
+            .view
+            .pods
+            .holders(client)
+            .filter(|pod| !pod.host_network);
+        let mut namespaces = own.map(|pod| pod.namespace());
+        match namespaces.next() {
+            Some(first) if namespaces.all(|other| other == first) => Viewer::Pod(first),
+            None if is_trusted() => Viewer::Trusted,
+            _ => Viewer::Unknown,
+        }
+    }
+
+    /// Whether the index may be about to say which pod has an unknown client's address: two pods
+    /// have it now, or it is no node's and some pod has yet to report its own.
+    pub fn may_soon_know(&self, client: IpAddr) -> bool {
+        match self.view.pods.holders(client).next() {
+            Some(pod) => !pod.host_network,
+            None => self.view.pods.are_any_starting(),
+        }
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.view.rules
+    }
+
+    /// Every service, whoever may see it. No reply may be built on this, as it is not noted.
+    pub fn all_services(&self) -> impl Iterator<Item = ServiceRef<'_>> {
+        let all = self.view.by_namespace.into_iter();
+        all.map(|(_, service)| ServiceRef::borrowed(service))
     }
 
     /// Whether some pod gave up this address after `time`.
@@ -55,11 +91,13 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-/// Looks things up, and remembers what it was asked for.
+/// Looks things up, and remembers what it was asked for. With isolation, it finds only what its
+/// client [may see](super::sight).
 pub struct Reader<'a> {
     store: &'a Store,
     view: &'a View,
     read: RefCell<SmallVec<[Slot; 4]>>,
+    pub(super) sight: Option<Sight<'a>>,
 }
 
 impl<'a> Reader<'a> {
@@ -89,14 +127,24 @@ impl<'a> Reader<'a> {
         self.view.synced
     }
 
+    /// As with [`Self::synced`], reading these is not noted.
+    pub fn rules(&self) -> &'a Rules {
+        &self.view.rules
+    }
+
     pub fn service(&self, key: ServiceKeyRef<'_>) -> Option<ServiceRef<'a>> {
         if !self.may_exist(Topic::Service(key)) {
             return None;
         }
-        self.store.services.get(&key).map(ServiceRef::owned)
+        let service = self.store.services.get(&key).map(ServiceRef::owned);
+        service.filter(|service| self.shows_service(service))
     }
 
     pub fn has_namespace(&self, cluster: &Cluster, name: &[u8]) -> bool {
+        self.holds_namespace(cluster, name) && self.shows((cluster, name), || false)
+    }
+
+    pub(super) fn holds_namespace(&self, cluster: &Cluster, name: &[u8]) -> bool {
         let held = |name| self.view.namespaces.get(&(cluster.clone(), name)).is_some();
         self.may_exist(Topic::Namespace(cluster, name)) && Label::from_bytes(name).is_some_and(held)
     }
@@ -107,11 +155,11 @@ impl<'a> Reader<'a> {
     }
 
     /// The exported services of every cluster, in the order of their names and then their keys.
-    pub fn exports(
-        &self,
+    pub fn exports<'s>(
+        &'s self,
         namespace: &[u8],
         name: Option<&[u8]>,
-    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
+    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
         let view = self.view;
         let labels = || {
             Some((
@@ -123,7 +171,7 @@ impl<'a> Reader<'a> {
             .may_exist(Topic::Exports(namespace, name))
             .then(labels)
             .flatten();
-        labels.into_iter().flat_map(move |(namespace, name)| {
+        self.shown(labels.into_iter().flat_map(move |(namespace, name)| {
             let start = (
                 namespace.clone(),
                 name.clone().unwrap_or(Label::LOWEST),
@@ -133,7 +181,14 @@ impl<'a> Reader<'a> {
                 (*held == namespace && name.as_ref().is_none_or(|name| name == called))
                     .then_some(ServiceRef::borrowed(service))
             })
-        })
+        }))
+    }
+
+    fn shown<'s, I: Iterator<Item = ServiceRef<'a>>>(
+        &'s self,
+        all: I,
+    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's, I> {
+        all.filter(|service| self.shows_service(service))
     }
 
     /// Whether the details of an aspect are complete. As with [`Self::synced`], this is not noted.
@@ -142,31 +197,39 @@ impl<'a> Reader<'a> {
     }
 
     /// The details of one aspect about a service of the local cluster, each with its object.
-    pub fn details(
-        &self,
+    pub fn details<'s>(
+        &'s self,
         aspect: Aspect,
         namespace: &[u8],
         name: &[u8],
-    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Fact)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Fact)> + use<'a, 's> {
         let (view, subject) = (self.view, || {
             Label::from_bytes(namespace).zip(Label::from_bytes(name))
         });
         let subject = self
             .may_exist(Topic::Details(aspect, namespace, name))
             .then(subject);
-        (subject.flatten().into_iter()).flat_map(move |subject| view.details.about(aspect, subject))
+        subject.flatten().into_iter().flat_map(move |subject| {
+            let namespace = subject.0.clone();
+            let all = view.details.about(aspect, subject);
+            all.filter(move |(key, _)| self.shows_object(key, namespace.as_bytes()))
+        })
     }
 
     /// The namespace and name of each Service that has this external address.
-    pub fn exposed_at(&self, address: IpAddr) -> impl Iterator<Item = &'a Subject> + use<'a> {
+    pub fn exposed_at(&self, address: IpAddr) -> impl Iterator<Item = &'a Subject> {
         self.note(Topic::Address(address));
-        self.view.details.exposed_at(address)
+        let all = self.view.details.exposed_at(address);
+        let shown =
+            all.filter(|(key, (namespace, _))| self.shows_object(key, namespace.as_bytes()));
+        shown.map(|(_, subject)| subject)
     }
 
     /// The pods that have this address now.
-    pub fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PodRef> + use<'a> {
+    pub fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PodRef> {
         self.depend_on_pods_at(address);
-        self.view.pods.holders(address)
+        let all = self.view.pods.holders(address);
+        all.filter(|pod| self.shows((&Cluster::Local, pod.namespace().as_bytes()), || true))
     }
 
     /// Outdates the reply when a pod that has or gets this address changes.
@@ -190,47 +253,45 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn services_in_namespace(
-        &self,
+    pub fn services_in_namespace<'s>(
+        &'s self,
         cluster: &'a Cluster,
         platform: Platform,
         namespace: &[u8],
-    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
+    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
         let view = self.view;
         let exists = self.may_exist(Topic::Services(cluster, platform, namespace));
         let namespace = exists.then(|| Label::from_bytes(namespace)).flatten();
-        namespace.into_iter().flat_map(move |namespace| {
+        self.shown(namespace.into_iter().flat_map(move |namespace| {
             let start = ServiceKey::lowest(cluster.clone(), platform, Some(namespace.clone()));
             let scope = move |key: &ServiceKey| {
                 (key.cluster(), key.platform(), key.namespace()) == (cluster, platform, &namespace)
             };
             let all = entries_from(&view.by_namespace, &start);
             all.map_while(move |(key, service)| scope(key).then_some(ServiceRef::borrowed(service)))
-        })
+        }))
     }
 
-    pub fn bcs_services_named(
-        &self,
+    pub fn bcs_services_named<'s>(
+        &'s self,
         cluster: &'a Cluster,
         name: &[u8],
-    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
+    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
         self.note(Topic::AllServices(Platform::Bcs));
         let view = self.view;
-        Label::from_bytes(name).into_iter().flat_map(move |name| {
+        self.shown(Label::from_bytes(name).into_iter().flat_map(move |name| {
             entries_from(&view.by_name, &(name.clone(), first_key(cluster)))
                 .take_while(move |((held, key), _)| *held == name && key.cluster() == cluster)
                 .map(|(_, service)| ServiceRef::borrowed(service))
-        })
+        }))
     }
 
-    pub fn bcs_services(
-        &self,
-        cluster: &'a Cluster,
-    ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
+    pub fn bcs_services(&self, cluster: &'a Cluster) -> impl Iterator<Item = ServiceRef<'a>> {
         self.note(Topic::AllServices(Platform::Bcs));
         entries_from(&self.view.by_namespace, &first_key(cluster))
             .take_while(move |(key, _)| key.cluster() == cluster && key.platform() == Platform::Bcs)
             .map(|(_, service)| ServiceRef::borrowed(service))
+            .filter(|service| self.shows_service(service))
     }
 
     /// The services that were allocated this address, or have an endpoint whose own it is.
@@ -247,14 +308,14 @@ impl<'a> Reader<'a> {
                 // Not from moka, which may be ahead of the index.
                 self.view.by_namespace.get(key).map(ServiceRef::borrowed)
             })
+            .filter(|service| self.shows_service(service))
     }
 
     /// No reply may be built on this, as it is not noted.
-    pub fn all_services(&self) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
-        self.view
-            .by_namespace
-            .into_iter()
-            .map(|(_, service)| ServiceRef::borrowed(service))
+    pub fn all_services(&self) -> impl Iterator<Item = ServiceRef<'a>> {
+        let all = self.view.by_namespace.into_iter();
+        let all = all.map(|(_, service)| ServiceRef::borrowed(service));
+        all.filter(|service| self.aside(|| self.shows_service(service)))
     }
 
     /// The closest zone around `name` whose origin is at most `levels - 1` labels above it.

@@ -98,6 +98,12 @@ impl Service {
         self.best_spec()?.1
     }
 
+    /// Whether all its objects are stored in other namespaces than its own.
+    pub fn is_foreign(&self) -> bool {
+        let best = self.parts.first().and_then(|(_, object)| object.claim());
+        best.is_some_and(|claim| claim.standing == Standing::Foreign)
+    }
+
     pub fn is_kubernetes(&self) -> bool {
         self.key.platform() == Platform::Kubernetes
     }

@@ -92,6 +92,11 @@ impl<'a> ServiceRef<'a> {
         !self.is_kubernetes() || self.0.spec().is_some()
     }
 
+    /// Whether only BCS objects of other namespaces claim it.
+    pub fn is_foreign(&self) -> bool {
+        self.0.is_foreign()
+    }
+
     pub fn is_exported(&self) -> bool {
         self.0.is_exported()
     }

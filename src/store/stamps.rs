@@ -25,7 +25,8 @@ impl Generation {
 /// Something that a reply can depend on.
 #[derive(Hash)]
 pub(super) enum Topic<'a> {
-    /// Which zones exist and which sources have synced. Every reply depends on it.
+    /// Which zones exist, which sources have synced, and the Namespaces' rules. Every reply depends
+    /// on it.
     Layout,
     AllServices(Platform),
     Service(ServiceKeyRef<'a>),

@@ -10,7 +10,7 @@ use super::details::Details;
 use super::journal::Journal;
 use super::pods::Pods;
 use super::stamps::Generation;
-use super::{Moment, PodRef, PodState, Service, ServiceRef, Synced, ZoneIndex};
+use super::{Moment, PodRef, PodState, Rules, Service, ServiceRef, Synced, ZoneIndex};
 use crate::model::{
     Cluster, Label, MemberCluster, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark,
     ServiceKey, entries_from,
@@ -35,6 +35,9 @@ pub(super) struct View {
     pub namespaces: Ordered<(Cluster, Label), usize>,
     pub pods: Pods,
     pub details: Details,
+    pub rules: Rules,
+    /// The services that only objects of other namespaces claim.
+    pub foreign: Ordered<ServiceKey, Arc<Service>>,
     /// Custom domains' entries, with those below one name next to each other.
     pub by_path: Ordered<(Path, ObjectId), Arc<Object>>,
     pub by_origin: Arc<HashMap<Name, Arc<ZoneIndex>>>,

@@ -8,10 +8,13 @@ use super::feed::Subscriber;
 use super::stamps::Topic;
 use super::view::{Member, Path, View, count};
 use super::{
-    Event, Journal, Moment, PodRef, PodState, Service, ServiceRef, Store, Synced, Transition,
-    ZoneIndex,
+    Annotated, Event, Journal, Moment, PodRef, PodState, Service, ServiceRef, Store, Synced,
+    Transition, ZoneIndex,
 };
-use crate::model::{Cluster, Delta, MemberCluster, Name, Object, ObjectId, ObjectKey, ServiceKey};
+use crate::model::{
+    Cluster, Delta, Detail, Fact, Label, MemberCluster, Name, Object, ObjectId, ObjectKey,
+    ServiceKey,
+};
 
 pub struct Writer {
     store: Arc<Store>,
@@ -134,6 +137,11 @@ impl Writer {
             self.view.by_name.remove_cow(&named);
         }
 
+        match event.new.as_ref().filter(|service| service.is_foreign()) {
+            Some(service) => drop(self.view.foreign.insert_cow(key.clone(), service.clone())),
+            None if self.view.foreign.len() > 0 => drop(self.view.foreign.remove_cow(key)),
+            None => {}
+        }
         self.index_export(event);
         if *key.cluster() != Cluster::Local {
             return BTreeSet::new();
@@ -264,16 +272,8 @@ impl Writer {
 
     /// Indexes the objects that are no part of a service, and no zone, pod or member.
     fn apply_single(&mut self, key: &ObjectKey, object: &Arc<Object>, step: isize) {
-        let cluster = &key.source.cluster;
         match &**object {
-            Object::Namespace(name) => {
-                self.stamp(Topic::Namespace(cluster, name.as_bytes()));
-                count(
-                    &mut self.view.namespaces,
-                    (cluster.clone(), name.clone()),
-                    step,
-                );
-            }
+            Object::Namespace(name) => self.count_namespace(key, name, step),
             Object::Domain(entry) => {
                 let name = entry.name.as_ref();
                 name.ancestors()
@@ -286,13 +286,38 @@ impl Writer {
             }
             Object::Endpoints(_) => {
                 if let Some(detail) = object.detail() {
-                    let (stamps, generation) = (&self.store.stamps, self.view.generation);
-                    let stamp = |topic: Topic<'_>| stamps.stamp(topic, generation);
-                    self.view.details.set(key, detail, step > 0, stamp);
+                    self.apply_detail(key, detail, step);
                 }
             }
             Object::Service(_) | Object::Zone(_) | Object::Pod(_) | Object::Member(_) => {}
         }
+    }
+
+    fn count_namespace(&mut self, key: &ObjectKey, name: &Label, step: isize) {
+        let cluster = &key.source.cluster;
+        self.stamp(Topic::Namespace(cluster, name.as_bytes()));
+        count(
+            &mut self.view.namespaces,
+            (cluster.clone(), name.clone()),
+            step,
+        );
+    }
+
+    fn apply_detail(&mut self, key: &ObjectKey, detail: Detail, step: isize) {
+        if let Fact::AnnotatedNamespace(rules) = detail.fact {
+            // Rules seldom change, so it is cheaper to outdate every reply than to have each note them.
+            self.stamp(Topic::Layout);
+            self.count_namespace(key, &detail.namespace, step);
+            let annotated = Annotated {
+                namespace: detail.namespace,
+                object: key.clone(),
+                rules,
+            };
+            return self.view.rules.set(annotated, step > 0);
+        }
+        let (stamps, generation) = (&self.store.stamps, self.view.generation);
+        let stamp = |topic: Topic<'_>| stamps.stamp(topic, generation);
+        self.view.details.set(key, detail, step > 0, stamp);
     }
 
     fn apply_zones(&mut self, deltas: &[Delta]) {

@@ -181,13 +181,7 @@ impl Rig {
         let (plugins, metrics) = self.plugins();
         let blocks = plugins.blocks.into_iter().map(|(block, _)| block).collect();
         let (store, forwarder) = (Arc::clone(&self.store), self.forwarder.clone());
-        Pipeline::new(
-            blocks,
-            store,
-            forwarder,
-            self.config.watches_pods(),
-            metrics,
-        )
+        Pipeline::new(blocks, store, forwarder, plugins.clients, metrics)
     }
 
     /// The forwarder's sockets belong to the runtime that opened them, so a rig keeps to one.

@@ -310,7 +310,8 @@ impl Handler {
 
     async fn respond_in_block(&self, request: &Request) -> Option<(Reply, BlockId)> {
         let (started, name) = (Instant::now(), asked_name(&request.queries));
-        let (client, question) = (self.client_of(request), question(request, name.as_ref()));
+        let client = self.client_of(request).counted(&self.pipeline, started);
+        let question = question(request, name.as_ref());
         let resolution = match question {
             Ok(question) => {
                 self.pipeline

@@ -41,6 +41,9 @@ impl Cause {
     pub const NOT_SYNCED: Self = Self::new(NOT_READY, "a source of this name has never synced");
     pub const DOMAINS_MISSING: Self = Self::new(NOT_READY, "some custom domains may be missing");
     pub const MAY_NOT_FORWARD: Self = Self::new(PROHIBITED, "no outside names for this client");
+    pub const OUTSIDE_NAME: Self =
+        Self::new(BLOCKED, "bcsdns/outside-names does not allow this name");
+    pub const OVER_RATE: Self = Self::new(PROHIBITED, "this client is over its rate limit");
     pub const NO_BLOCK: Self = Self::new(NOT_AUTHORITATIVE, "no server block has this zone");
     pub const NOT_FORWARDED: Self = Self::new(NOT_AUTHORITATIVE, "no upstream takes this name");
     pub const NOT_SERVED: Self = Self::new(NOT_SUPPORTED, "this kind of query is not served");

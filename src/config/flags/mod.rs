@@ -1,6 +1,7 @@
 //! The flags of `bcsdns serve`, each of which also reads `BCSDNS_<FLAG>`. One that is given
 //! overrides the Corefile, so their defaults are in [`Config`] and not here.
 
+mod clients;
 mod clusters;
 mod forwarding;
 mod kubernetes;
@@ -16,6 +17,7 @@ use clap::builder::BoolishValueParser;
 use super::values::{address, duration, resync, ttl};
 use super::{Config, Http, Names, Sources};
 use crate::model::{Label, Name, Platform};
+use clients::ClientFlags;
 use clusters::ClusterFlags;
 use forwarding::ForwardingFlags;
 use kubernetes::KubernetesFlags;
@@ -107,6 +109,9 @@ pub struct Flags {
     pods: PodFlags,
 
     #[command(flatten)]
+    clients: ClientFlags,
+
+    #[command(flatten)]
     forwarding: ForwardingFlags,
 
     #[command(flatten)]
@@ -163,6 +168,7 @@ impl From<Flags> for Config {
                 members: flags.clusters.into(),
             },
             pods: flags.pods.into(),
+            clients: flags.clients.into(),
             forwarding: flags.forwarding.into(),
             node: node.into(),
             ..Self::default()

@@ -120,10 +120,7 @@ fn build(setup: &mut Setup<'_>) -> Result<(), ConfigError> {
         Some(settings) => settings.zones.clone(),
         None => return Ok(()),
     };
-    let path = pods
-        .autopath_resolv_conf
-        .clone()
-        .unwrap_or("/etc/resolv.conf".into());
+    let path = pods.resolv_conf();
     let cluster_domain = names.cluster_domain();
     let new = || SearchList::new(path, cluster_domain.clone());
     let searches = Arc::clone(setup.shared.search_list.get_or_insert_with(new));

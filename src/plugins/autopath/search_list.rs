@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use prometheus::IntGauge;
 
 use crate::BoxError;
+use crate::config::Config;
 use crate::config::values::file_text;
 use crate::config::watched::INTERVAL;
 use crate::model::Name;
@@ -36,6 +37,12 @@ impl SearchList {
         // Whoever runs the plugins reports a failure, by `load` or `await_file`.
         let _ = list.load();
         Arc::new(list)
+    }
+
+    /// The domains as the file has them now, or none if it is unusable.
+    pub fn of_node(config: &Config) -> Vec<Name> {
+        let list = Self::new(config.pods.resolv_conf(), config.names.cluster_domain());
+        list.domains().unwrap_or_default().to_vec()
     }
 
     /// It is `None` while the file is unusable.

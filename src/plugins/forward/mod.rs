@@ -215,6 +215,9 @@ impl Plugin for Forward {
                 .because(cause)
                 .into();
         };
+        if let Some(refused) = query.refuse_outside_name() {
+            return refused.into();
+        }
         let (mut relayed, mut is_handed_on) = (query.ask_upstreams(taker.1), false);
         while relayed.as_ref().is_some_and(|it| taker.0.next.takes(it))
             && let Some(later) = takers.next()

@@ -1,7 +1,9 @@
 //! Goes through a zone as it was at one moment, a few records at a time.
 
+use std::net::IpAddr;
 use std::time::Instant;
 
+use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::rr::{DNSClass, RecordType};
 
 use super::Contents;
@@ -16,6 +18,8 @@ const NUMBERS_LEN: usize = 20;
 
 /// A transfer that the plugins of a block have allowed.
 pub struct Grant {
+    /// It gets only the names that it may see.
+    pub client: IpAddr,
     pub block: BlockId,
     pub zone: Name,
     /// That of the plugins' answer. The records are at least as new.
@@ -46,7 +50,7 @@ fn with_serial(soa: &ZoneRecord, serial: u32) -> ZoneRecord {
 impl<'a> Listing<'a> {
     pub fn new(pipeline: &'a Pipeline, snapshot: &'a Snapshot<'a>, grant: &'a Grant) -> Self {
         Self {
-            services: Box::new(snapshot.reader().all_services()),
+            services: Box::new(snapshot.all_services()),
             steps: Some(0),
             pipeline,
             snapshot,
@@ -60,7 +64,7 @@ impl<'a> Listing<'a> {
             return Ok(None);
         };
         let (pipeline, now) = (self.pipeline, Instant::now());
-        let client = ClientInfo::anonymous(pipeline, false);
+        let client = ClientInfo::new(pipeline, self.grant.client, Protocol::Tcp);
         let context = Context::new(pipeline, (self.snapshot, now), &client, Pace::Slow);
         let question = Question {
             name: self.grant.zone.as_ref(),
@@ -86,7 +90,10 @@ impl<'a> Listing<'a> {
                 }
                 for _ in 0..STEP {
                     match self.services.next() {
-                        Some(service) if *service.key().cluster() == Cluster::Local => {
+                        Some(service)
+                            if *service.key().cluster() == Cluster::Local
+                                && query.store().shows_service(&service) =>
+                        {
                             records.extend(zone.records_of(service));
                         }
                         Some(_) => {}

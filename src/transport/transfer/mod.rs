@@ -42,7 +42,6 @@ const NO_SERIAL: Cause = Cause {
 struct Transfer {
     pipeline: Arc<Pipeline>,
     grant: Grant,
-    client: SocketAddr,
     _place: Place,
 }
 
@@ -130,7 +129,8 @@ impl Handler {
         self.expect_query(query)?;
         let mut transfer = None;
         let work = async {
-            let (started, client) = (Instant::now(), self.client_of(request));
+            let started = Instant::now();
+            let client = self.client_of(request).counted(&self.pipeline, started);
             let resolving = (self.pipeline).resolve(question, &client, Progress::default());
             let mut resolution = resolving.await;
             match self.admit(request, question.name, &resolution).await {
@@ -171,8 +171,8 @@ impl Handler {
         Ok(Some(Transfer {
             _place: place.ok_or((ResponseCode::Refused, Cause::BUSY))?,
             pipeline: Arc::clone(&self.pipeline),
-            client: request.src(),
             grant: Grant {
+                client: request.src().ip(),
                 block: *block,
                 zone: zone.to_name(),
                 serial,
@@ -200,7 +200,7 @@ impl Transfer {
         message_bytes: usize,
         messages: mpsc::Sender<Vec<u8>>,
     ) -> io::Result<usize> {
-        let (lane, client) = (self.pipeline.slow_lane.clone(), self.client.ip());
+        let (lane, client) = (self.pipeline.slow_lane.clone(), self.grant.client);
         let steps = async move {
             // All of it, so that the place is kept for as long as the lane works.
             let this = self;
