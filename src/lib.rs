@@ -37,6 +37,7 @@ mod forward;
 #[allow(clippy::expect_used, clippy::unwrap_used)]
 #[doc(hidden)]
 pub mod fuzz;
+mod history;
 mod http;
 mod lane;
 mod listen;
@@ -54,6 +55,7 @@ mod store;
 #[cfg(any(test, fuzzing))]
 #[allow(clippy::expect_used, clippy::unwrap_used)]
 mod testing;
+mod top;
 mod transport;
 mod trust;
 mod tuning;

@@ -44,6 +44,17 @@ nodeLocal:
 # The index of pods, and the right to list them everywhere.
 pods:
   enabled: false
+# The annotations bcsdns/visible-to and bcsdns/outside-names of Namespaces; see docs/isolation.md. It implies pods.
+isolation:
+  enabled: false
+  # Only log and count what they would refuse.
+  audit: false
+  # The networks of clients that are no pod and see everything, such as the nodes: [192.168.0.0/24].
+  trustedClients: []
+# Unless isolation is enforced, the API server refuses a new BCS object whose spec.metadata names another namespace
+# than its own. It needs Kubernetes 1.30, and is left out before that.
+admissionPolicy:
+  enabled: true
 # Member clusters, and the right to list the Secrets of the release's namespace.
 clusters:
   enabled: false

@@ -1,70 +1,27 @@
 //! `/v1/explain`: an answer, and what is behind it.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::Uri;
+use axum::{Extension, Json};
 use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::op::ResponseCode;
-use hickory_server::proto::rr::{self, Record, RecordType};
+use hickory_server::proto::rr::Record;
 use serde_json::{Value, json};
 
 use super::objects::{LeftOutView, ObjectView};
-use super::parameters::{ParameterError, Parameters};
-use super::{Node, Refusal, Shared, status};
+use super::parameters::Parameters;
+use super::question::{PastTime, Subject, Type};
+use super::{Client, Node, Refusal, Shared, history, status};
 use crate::metrics::{CacheUse, rcode_name};
-use crate::model::{DomainEntry, Name, SourceId, quoted};
+use crate::model::{DomainEntry, Name, SourceId, Timestamp};
 use crate::query::{ClientInfo, Question, Resolution, Step};
 
 /// Of each list in a step.
 const SHOWN: usize = 100;
-
-/// An address stands for its reverse name.
-fn question(parameters: &mut Parameters) -> Result<(Name, RecordType), Refusal> {
-    let text: String = parameters
-        .one("name")?
-        .ok_or(ParameterError::Missing("name"))?;
-    let (name, usual) = match text.parse::<std::net::IpAddr>() {
-        Ok(address) => (
-            Name::from_labels(rr::Name::from(address).iter()),
-            RecordType::PTR,
-        ),
-        Err(_) if text == "." => (Ok(Name::root()), RecordType::A),
-        Err(_) => (
-            Name::from_labels(
-                text.strip_suffix('.')
-                    .unwrap_or(&text)
-                    .split('.')
-                    .map(str::as_bytes),
-            ),
-            RecordType::A,
-        ),
-    };
-    let name = name.map_err(|cause| format!("name: {}: {cause}", quoted(&text)))?;
-    let Some(text) = parameters
-        .one::<String>("type")?
-        .map(|text| text.to_ascii_uppercase())
-    else {
-        return Ok((name, usual));
-    };
-    let numbered = text
-        .strip_prefix("TYPE")
-        .and_then(|number| number.parse::<u16>().ok())
-        .map(RecordType::from);
-    let named = || {
-        text.bytes()
-            .all(|byte| byte.is_ascii_alphanumeric())
-            .then(|| text.parse().ok())?
-    };
-    Ok((
-        name,
-        numbered
-            .or_else(named)
-            .ok_or_else(|| format!("type: {}: expected one such as A or SRV", quoted(&text)))?,
-    ))
-}
 
 fn objects(step: &Step) -> impl Iterator<Item = ObjectView> {
     let of_services = step
@@ -181,21 +138,99 @@ fn describe(node: &Node, explanation: &Resolution, status: &Value) -> Value {
     })
 }
 
-pub async fn explain(State(node): Shared, uri: Uri) -> Result<Json<Value>, Refusal> {
+/// The lookup as it was at `time`, with the restart that this lies in, and when the name had gone.
+fn explain_past(
+    node: &Node,
+    question: Question<'_>,
+    client: Option<IpAddr>,
+    time: Timestamp,
+) -> Result<(Resolution, Value), Refusal> {
+    let mut hindsight = history::hindsight(node, client, Some(time))?;
+    let (explanation, restart) = (
+        hindsight.explain(question),
+        hindsight.past().restart_at(time),
+    );
+    let gone = is_missing(&explanation).then(|| history::disappearance(hindsight, question));
+    // The ages and the state of the sources are today's, and say nothing of that time.
+    let fields = json!({
+        "at": time.to_string(),
+        "restart": history::describe_restart(restart),
+        "gone": gone,
+        "sources": [],
+        "detached": false,
+        "stale": null,
+    });
+    Ok((explanation, fields))
+}
+
+fn is_missing(explanation: &Resolution) -> bool {
+    explanation.answer.rcode != ResponseCode::NoError
+}
+
+pub async fn explain(
+    State(api): Shared,
+    Extension(caller): Extension<Client>,
+    uri: Uri,
+) -> Result<Json<Value>, Refusal> {
     let mut parameters = Parameters::of(&uri);
-    let ((name, qtype), client) = (question(&mut parameters)?, parameters.one("client")?);
-    parameters.finish("name, type and client")?;
-    let pipeline = Arc::clone(&node.settings.load().pipeline);
-    let client = match client {
-        Some(address) => ClientInfo::new(&pipeline, address, Protocol::Udp),
-        None => ClientInfo::anonymous(&pipeline, true),
+    let subject: Subject = parameters.required("name")?;
+    let qtype = parameters
+        .one("type")?
+        .map_or(subject.usual_type(), |Type(it)| it);
+    let (client, at) = (parameters.one("client")?, parameters.one("at")?);
+    parameters.finish("name, type, client and at")?;
+    let (node, name, caller) = (
+        Arc::clone(&api.node),
+        subject.name.clone(),
+        caller.address.ip(),
+    );
+    let (mut body, fields) = if let Some(PastTime(time)) = at {
+        let explain = move || {
+            explain_past(
+                &node,
+                Question {
+                    name: name.as_ref(),
+                    qtype,
+                },
+                client,
+                time,
+            )
+        };
+        let (explanation, fields) = api.heavy.run(caller, explain).await??;
+        (describe(&api, &explanation, &Value::Null), fields)
+    } else {
+        let pipeline = Arc::clone(&api.settings.load().pipeline);
+        let asker = match client {
+            Some(address) => ClientInfo::new(&pipeline, address, Protocol::Udp),
+            None => ClientInfo::anonymous(&pipeline, true),
+        };
+        let question = Question {
+            name: subject.name.as_ref(),
+            qtype,
+        };
+        let explanation = pipeline.explain(question, &asker, &api.heavy).await?;
+        let search = move || {
+            let hindsight = history::hindsight(&node, client, None).ok()?;
+            Some(history::disappearance(
+                hindsight,
+                Question {
+                    name: name.as_ref(),
+                    qtype,
+                },
+            ))
+        };
+        let gone = match is_missing(&explanation) {
+            true => api.heavy.run(caller, search).await?,
+            false => None,
+        };
+        (
+            describe(&api, &explanation, &status::of_reader(&api).await),
+            json!({"gone": gone}),
+        )
     };
-    let question = Question {
-        name: name.as_ref(),
-        qtype,
-    };
-    let explanation = pipeline.explain(question, &client, &node.heavy).await?;
-    let mut body = describe(&node, &explanation, &status::of_reader(&node).await);
-    (body["name"], body["type"]) = (name.to_string().into(), qtype.to_string().into());
+    (body["name"], body["type"]) = (subject.name.to_string().into(), qtype.to_string().into());
+    for (key, value) in fields.as_object().into_iter().flatten() {
+        body[key] = value.clone();
+    }
     Ok(Json(body))
 }

@@ -1,17 +1,23 @@
-//! HTTP: health, readiness, metrics, status, lists, watches, explanations, the page and custom domains.
+//! HTTP: health, readiness, metrics, status, lists, watches, explanations, the past, the heaviest
+//! clients, the cache, the page and custom domains.
 
 mod access;
+mod cache;
 mod domains;
 mod explain;
+mod group;
+mod history;
 mod members;
 mod names;
 mod objects;
 mod page;
 mod parameters;
+mod question;
 mod rate;
 mod removal;
 mod server;
 mod status;
+mod top;
 
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -79,6 +85,7 @@ impl Listeners {
             tasks.spawn(server::serve(listener, routes, Arc::clone(&api)));
         }
         status::share(&server.node);
+        group::take_requests(&server.node);
         if server.http.is_some() {
             tasks.spawn(rate::sample(api));
         }
@@ -120,6 +127,9 @@ fn router(node: &Arc<Api>, routes: Routes) -> Router {
                 get(async |State(node): Shared| Json(status::of_reader(&node).await)),
             )
             .route("/v1/explain", get(explain::explain))
+            .route("/v1/history", get(history::history))
+            .route("/v1/top", get(top::top))
+            .route("/v1/cache", get(cache::list).delete(cache::flush))
             .route("/v1/names", get(names::list))
             .route("/v1/rates", get(rate::rates))
             .merge(objects::router())

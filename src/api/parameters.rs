@@ -83,6 +83,30 @@ impl Parameters {
         }
     }
 
+    pub fn required<T: FromStr<Err: Into<BoxError>>>(
+        &mut self,
+        key: &'static str,
+    ) -> Result<T, ParameterError> {
+        self.one(key)?.ok_or(ParameterError::Missing(key))
+    }
+
+    /// Takes a parameter that is `true` or `false`, and by default the latter.
+    pub fn switch(&mut self, key: &str) -> Result<bool, ParameterError> {
+        Ok(self.one(key)?.unwrap_or(false))
+    }
+
+    /// Takes `limit`, which is at least one.
+    pub fn limit(&mut self, usual: usize, most: usize) -> Result<usize, ParameterError> {
+        let limit = self.one("limit")?.unwrap_or(usual);
+        let wrong = || {
+            ParameterError::invalid("limit", &limit.to_string(), format!("expected 1 to {most}"))
+        };
+        (1..=most)
+            .contains(&limit)
+            .then_some(limit)
+            .ok_or_else(wrong)
+    }
+
     /// Takes the parameter's values, which are given by repeating it or between commas. Returns
     /// `None` if the parameter is absent. Text can have a comma of its own, so the whole counts too
     /// wherever it is a value.

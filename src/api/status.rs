@@ -10,6 +10,7 @@ use super::Node;
 use crate::forward::UpstreamStatus;
 use crate::metrics::ControlMetrics;
 use crate::model::{DomainEntry, Health, Label, MemberCluster, Records, SourceId, Timestamp};
+use crate::node::{Effect, ForeignClaim};
 use crate::replication::operator::{Condition, Operator, Phase};
 use crate::replication::{GroupStatus, Role};
 use crate::source::{Problem, Report};
@@ -35,8 +36,18 @@ pub struct Status {
     sources: Vec<SourceStatus>,
     upstreams: Vec<UpstreamStatus>,
     custom_messages: usize,
+    /// It is `None` while there is none.
+    history: Option<HistoryStatus>,
+    #[serde(skip)]
+    foreign_claims: Vec<ForeignClaim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reload_error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct HistoryStatus {
+    since: String,
+    bytes: usize,
 }
 
 #[derive(Serialize)]
@@ -147,6 +158,17 @@ impl SourceStatus {
             rejected: report.map_or(Vec::new(), |report| report.problems(MAX_PROBLEMS)),
         }
     }
+
+    /// Lists among the rejected objects those of `claims` that are its own, and that isolation ignores.
+    fn add_ignored(&mut self, claims: &[ForeignClaim]) {
+        let ignored = claims.iter().filter(|it| it.effect == Effect::Ignored);
+        let own = ignored.filter(|it| it.object.source.to_string() == self.name);
+        let room = MAX_PROBLEMS - self.rejected.len();
+        self.rejected.extend(own.take(room).map(|claim| Problem {
+            object: claim.object.id.clone(),
+            cause: claim.to_string(),
+        }));
+    }
 }
 
 impl Status {
@@ -167,7 +189,7 @@ impl Status {
             .filter(|source| **source != custom && source.cluster.member().is_none());
         let all: BTreeSet<_> = configured.chain(stored).collect();
         let status = |source| SourceStatus::of(source, node.report(source), true, records);
-        let sources: Vec<_> = all.into_iter().map(status).collect();
+        let mut sources: Vec<_> = all.into_iter().map(status).collect();
         let group = node.replica().status();
         let reason = own
             .clone()
@@ -189,6 +211,15 @@ impl Status {
         let members = records
             .members()
             .map(|member| ClusterStatus::of_member(member, &followed, records));
+        let (mut members, foreign_claims) = (Vec::from_iter(members), node.foreign_claims());
+        let of_members = members
+            .iter_mut()
+            .flat_map(|it| &mut it.member)
+            .flat_map(|it| &mut it.sources);
+        for source in sources.iter_mut().chain(of_members) {
+            source.add_ignored(&foreign_claims);
+        }
+        let extent = (node.history.as_ref()).and_then(|it| it.extent(SystemTime::now().into()));
         Self {
             group,
             version: env!("CARGO_PKG_VERSION"),
@@ -200,6 +231,11 @@ impl Status {
             sources,
             stateful_set: node.operator.as_ref().and_then(Operator::condition),
             custom_messages: records.count(&custom),
+            history: extent.map(|(since, bytes)| HistoryStatus {
+                since: since.to_string(),
+                bytes,
+            }),
+            foreign_claims,
             reload_error: settings.reload_error.clone(),
             upstreams: settings
                 .pipeline
@@ -218,6 +254,17 @@ impl Status {
         metrics
             .config_current
             .set(self.reload_error.is_none().into());
+        for (effect, name) in Effect::ALL {
+            let count = self
+                .foreign_claims
+                .iter()
+                .filter(|it| it.effect == effect)
+                .count();
+            metrics
+                .foreign_claims
+                .with_label_values(&[name])
+                .set(count as i64);
+        }
         let group = &self.group;
         metrics.log_bytes.set(group.log_bytes as i64);
         metrics.snapshot_bytes.set(group.snapshot_bytes as i64);

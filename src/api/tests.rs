@@ -40,6 +40,7 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
         reports: Vec::new(),
         roster: Arc::default(),
         state: Arc::clone(&rig.state),
+        history: None,
         operator: None,
         metrics: Arc::new(ControlMetrics::register(&registry).unwrap()),
         registry,

@@ -107,7 +107,11 @@ impl Target {
     }
 
     pub fn fetch(&self, path: &str) -> Result<Value, Failure> {
-        let body = self.call(Method::GET, path)?;
+        self.json(Method::GET, path)
+    }
+
+    pub fn json(&self, method: Method, path: &str) -> Result<Value, Failure> {
+        let body = self.call(method, path)?;
         serde_json::from_slice(&body).map_err(|_| format!("{} is no bcsdns", self.http).into())
     }
 
@@ -126,6 +130,36 @@ impl Target {
 async fn whole(body: Incoming) -> Result<Bytes, Failure> {
     let read = tokio::time::timeout(TIMEOUT, Limited::new(body, MAX_REPLY_BYTES).collect()).await;
     Ok(read??.to_bytes())
+}
+
+/// A query string with the parameters that have a value.
+pub fn query<'a>(parameters: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let given = parameters
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)));
+    (form_urlencoded::Serializer::new(String::new()).extend_pairs(given)).finish()
+}
+
+/// Names the members that did not answer a request to the group, and returns how many they are.
+pub fn say_unanswered(reply: &Value) -> usize {
+    let say = |it: &Value| {
+        super::say(format_args!(
+            "warning: {} is left out: {}",
+            cell(&it["node"]),
+            cell(&it["error"])
+        ))
+    };
+    items(&reply["unanswered"]).map(say).count()
+}
+
+/// A record without its owner, TTL and class. An address needs no type either.
+pub fn record_data(record: &Value) -> String {
+    let text = cell(record);
+    match text.splitn(5, ' ').collect::<Vec<_>>()[..] {
+        [_, _, _, "A" | "AAAA", address] => address.into(),
+        [_, _, _, rtype, data] => format!("{rtype} {data}"),
+        _ => text,
+    }
 }
 
 /// The items of a list, or none.

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::Failure;
-use super::client::{Target, cell, items};
+use super::client::{Target, cell, items, query};
+use super::{Failure, history};
 
 #[derive(clap::Args)]
 pub struct Explain {
@@ -15,9 +15,12 @@ pub struct Explain {
     /// Such as AAAA or SRV [default: A]
     #[arg(value_name = "TYPE")]
     qtype: Option<String>,
-    /// Answer as for a query from this address, which counts for forwarding, autopath and plugins
+    /// Answer as for a query from this address, which counts for isolation, forwarding, autopath and plugins
     #[arg(long, value_name = "IP")]
     client: Option<IpAddr>,
+    /// The answer as it was at a time such as 2026-01-31T12:00:00Z, or as long ago as 10m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    at: Option<String>,
     #[command(flatten)]
     target: Target,
 }
@@ -72,16 +75,23 @@ fn step(step: &Value) -> Vec<Vec<String>> {
     .concat()
 }
 
+/// A name can also go while its objects stay, as when its last endpoint stops being ready.
+fn gone(change: &Value) -> Vec<Vec<String>> {
+    let is_deleted = items(&change["objects"]).any(|each| each["change"] == "delete");
+    let time = change.is_object().then(|| history::time(change));
+    let lines = time.into_iter().chain(history::objects(change));
+    titled(if is_deleted { "deleted" } else { "gone" }, lines)
+}
+
 impl Explain {
     pub fn run(&self) -> Result<(), Failure> {
-        let mut query = form_urlencoded::Serializer::new(String::new());
-        query
-            .append_pair("name", &self.name)
-            .extend_pairs(self.qtype.iter().map(|each| ("type", each)));
-        query.extend_pairs(self.client.map(|each| ("client", each.to_string())));
-        let it = self
-            .target
-            .fetch(&format!("/v1/explain?{}", query.finish()))?;
+        let query = query([
+            ("name", Some(self.name.clone())),
+            ("type", self.qtype.clone()),
+            ("client", self.client.map(|each| each.to_string())),
+            ("at", self.at.clone()),
+        ]);
+        let it = self.target.fetch(&format!("/v1/explain?{query}"))?;
         let outcome = format!(
             "{} for {} {}",
             if it["dropped"] == true {
@@ -103,7 +113,13 @@ impl Explain {
                 cell(&error["code"])
             )
         });
-        let answer = [answer, titled("cause", cause)].concat();
+        let answer = [
+            titled("at", it.get("at").map(cell)),
+            answer,
+            titled("cause", cause),
+            gone(&it["gone"]),
+        ]
+        .concat();
         let ages = items(&it["sources"]).map(|each| match &each["ageSeconds"] {
             Value::Null => format!("{} never synced", cell(&each["name"])),
             seconds => format!("{} {seconds} s", cell(&each["name"])),
@@ -114,6 +130,13 @@ impl Explain {
                 Some(Vec::from_iter(ages).join(", ")).filter(|text| !text.is_empty()),
             ),
             titled("stale", it["stale"].is_string().then(|| cell(&it["stale"]))),
+            titled("note", it["restart"].as_object().map(|restart| {
+                format!(
+                    "this node was restarting from {} to {}, and dates what changed in that time at its end",
+                    cell(&restart["after"]),
+                    cell(&restart["by"])
+                )
+            })),
             titled("cache", it["cache"].as_str().map(Into::into)),
             titled(
                 "note",

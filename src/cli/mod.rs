@@ -2,6 +2,7 @@
 
 mod address;
 mod admin;
+mod cache;
 mod certificates;
 mod check;
 mod client;
@@ -10,9 +11,11 @@ mod coredns;
 mod domain;
 mod explain;
 mod get;
+mod history;
 mod input;
 mod progress;
 mod serve;
+mod top;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -59,6 +62,12 @@ enum Command {
     Get(get::Get),
     /// Show the answer for a name, and why it is so
     Explain(explain::Explain),
+    /// Show how the answer for a name has changed, and by which objects
+    History(history::History),
+    /// Show the clients or the names with the most queries in the last minutes
+    Top(top::Top),
+    /// Show or flush the cached replies of upstreams
+    Cache(cache::Cache),
     /// Ask two DNS servers for every name that a running server knows, and list those that differ
     Compare(compare::Compare),
     /// Add, list, delete or import custom domains
@@ -108,6 +117,9 @@ pub fn main() -> ExitCode {
         Command::Snapshot { command, target } => target.snapshot(&command),
         Command::Get(get) => get.run(),
         Command::Explain(explain) => explain.run(),
+        Command::History(history) => history.run(),
+        Command::Top(top) => top.run(),
+        Command::Cache(cache) => cache.run(),
         Command::Compare(compare) => return compare.run(),
         Command::Domain(domain) => domain.run(),
         Command::Certificates { folder } => certificates::write(&folder),

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::history::Limits;
 use crate::model::Label;
 
 const LEARNER_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -14,6 +15,8 @@ const LEARNER_TIMEOUT: Duration = Duration::from_secs(3600);
 pub struct NodeConfig {
     pub data_dir: PathBuf,
     pub scratch: bool,
+    pub history_retention: Option<Duration>,
+    pub history_bytes: Option<usize>,
     pub workers: Option<NonZeroUsize>,
     pub node_id: Option<String>,
     pub api_token_file: Option<PathBuf>,
@@ -31,6 +34,16 @@ pub struct NodeConfig {
 impl NodeConfig {
     pub fn learner_timeout(&self) -> Duration {
         self.learner_timeout.unwrap_or(LEARNER_TIMEOUT)
+    }
+
+    /// It is `None` if no history is kept.
+    pub fn history(&self) -> Option<Limits> {
+        let usual = Limits::default();
+        let limits = Limits {
+            retention: self.history_retention.unwrap_or(usual.retention),
+            bytes: self.history_bytes.unwrap_or(usual.bytes),
+        };
+        (!limits.retention.is_zero() && limits.bytes > 0).then_some(limits)
     }
 
     /// The default honours CPU affinity and a container's CPU limit.

@@ -127,6 +127,26 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Returns `None` if the entry is too old even to be served stale.
+    fn held(entry: Arc<Entry>, now: Instant) -> Option<Self> {
+        let cache = match entry.reply.age(now).checked_sub(entry.ttl()) {
+            None if entry.reply.verdict == Verdict::Denial => CacheUse::Denial,
+            None => CacheUse::Success,
+            Some(overdue) if u64::from(overdue) < entry.stale.window.as_secs() => CacheUse::Stale,
+            Some(_) => return None,
+        };
+        Some(Self {
+            entry: Ok(entry),
+            cache,
+            is_fleeting: cache == CacheUse::Stale,
+        })
+    }
+
+    /// For how much longer it is fresh.
+    pub(super) fn seconds_left(&self, now: Instant) -> u32 {
+        (self.entry.as_ref()).map_or(0, |it| it.ttl().saturating_sub(it.reply.age(now)))
+    }
+
     /// One that is not from the cache of replies.
     pub(super) fn passing(entry: Fetched, cache: CacheUse) -> Self {
         Self {
@@ -219,17 +239,17 @@ impl Cache {
     pub fn get(&self, key: &Key, now: Instant) -> Option<Outcome> {
         let entry = self.entries.get(key)?;
         entry.trial.iter().for_each(Trial::end);
-        let cache = match entry.reply.age(now).checked_sub(entry.ttl()) {
-            None if entry.reply.verdict == Verdict::Denial => CacheUse::Denial,
-            None => CacheUse::Success,
-            Some(overdue) if u64::from(overdue) < entry.stale.window.as_secs() => CacheUse::Stale,
-            Some(_) => return None,
-        };
-        Some(Outcome {
-            entry: Ok(entry),
-            cache,
-            is_fleeting: cache == CacheUse::Stale,
-        })
+        Outcome::held(entry, now)
+    }
+
+    /// Every such entry. This counts as no use of them.
+    pub fn all(&self, now: Instant) -> impl Iterator<Item = (Key, Outcome)> {
+        let all = self.entries.iter();
+        all.filter_map(move |(key, entry)| Some((Key::clone(&key), Outcome::held(entry, now)?)))
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.entries.invalidate(key);
     }
 
     /// Has the entry, if it is stale, served without asking the upstreams for its time of recheck.

@@ -84,6 +84,10 @@ impl Failures {
         (now < failure.until && failure.recoveries == recoveries()).then(|| failure.fetched.clone())
     }
 
+    pub fn forget(&self, is_meant: impl Fn(&Key) -> bool) {
+        self.entries().retain(|key, _| !is_meant(key));
+    }
+
     pub fn put(&self, key: &Key, fetched: &Fetched, policy: &CachePolicy, recoveries: u64) {
         let Some(lifetime) = lifetime(key, fetched, policy) else {
             return;

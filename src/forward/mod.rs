@@ -6,6 +6,7 @@ mod address;
 mod batch;
 mod cache;
 mod clients;
+mod contents;
 mod datagrams;
 mod dialer;
 mod failures;
@@ -28,7 +29,7 @@ mod upstream;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join_all};
@@ -40,6 +41,7 @@ pub use address::{
 };
 pub use cache::Outcome;
 pub use clients::{Clients, ClusterNetworks};
+pub use contents::{CacheListing, Selection};
 pub use dialer::ConnectionPolicy;
 pub use health::HealthCheck;
 pub use host::Host;
@@ -76,6 +78,7 @@ pub struct Forwarder {
     has_refused_a_client: AtomicBool,
     cache: Cache,
     failures: Failures,
+    flushes: AtomicU64,
     flights: Flights,
     /// For the flights of all routes together. It is `None` if their own limits suffice.
     sockets: Option<Arc<Places>>,
@@ -137,6 +140,7 @@ impl Forwarder {
             has_refused_a_client: AtomicBool::new(false),
             cache: Cache::new(options.cache_bytes),
             failures: Failures::new(options.cache_bytes / FAILURE_SHARE),
+            flushes: AtomicU64::new(0),
             flights: Flights::default(),
             sockets: (max_flights > affordable).then(|| Places::new(affordable)),
             metrics,

@@ -28,6 +28,7 @@ pub struct ControlMetrics {
     /// BcsService and BcsEndpoint objects in the store.
     pub objects: IntGauge,
     pub custom_entries: IntGauge,
+    pub foreign_claims: IntGaugeVec,
     pub failed_reloads: IntCounter,
     pub config_current: IntGauge,
     pub source_objects: IntGaugeVec,
@@ -89,6 +90,11 @@ impl ControlMetrics {
                 "bcsdns_group_members",
                 "Its members and pods, by what they do.",
                 &["state"],
+            )?,
+            foreign_claims: new.gauge(
+                "bcsdns_foreign_claims",
+                "BCS objects that name a service in another namespace than their own.",
+                &["effect"],
             )?,
             cluster_state: new.gauge(
                 "bcsdns_cluster_state",

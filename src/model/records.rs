@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::ordered::{Ordered, entries_from, last_before};
 use super::{
     Batch, Change, Command, Label, MemberCluster, Object, ObjectId, ObjectKey, SourceId,
@@ -68,7 +70,7 @@ pub struct Delta {
 }
 
 /// The sum of a hash of each object, so it depends on no order and costs nothing to keep.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(u128);
 
 impl Digest {

@@ -3,6 +3,7 @@
 
 mod alone;
 mod answering;
+mod claims;
 mod freshness;
 mod kept;
 mod leading;
@@ -14,17 +15,21 @@ mod open;
 mod server;
 mod sources;
 
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use prometheus::Registry;
 
+pub use claims::{Effect, ForeignClaim};
 pub use loader::Loader;
 pub use open::max_watchers;
 pub use server::{Embedding, Server, check};
 
 use crate::config::{DomainsTls, NeedsPersistence};
+use crate::history::{History, Keeper};
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
 use crate::plugins::ServiceZones;
@@ -39,6 +44,8 @@ pub struct Node {
     /// It is replaced when a data directory that could not be used comes back, or its group is gone.
     pub replica: ArcSwap<Replica>,
     pub state: Arc<State>,
+    /// It is `None` if no history is kept.
+    pub history: Option<Arc<History>>,
     pub settings: ArcSwap<Settings>,
     /// One for each source that this node is configured with.
     pub reports: Vec<Arc<Report>>,
@@ -70,6 +77,17 @@ pub struct Settings {
 impl Node {
     pub fn replica(&self) -> Arc<Replica> {
         self.replica.load_full()
+    }
+
+    /// Has the history written to `directory` whenever the node has that for its log.
+    fn keep_history(self: &Arc<Self>, directory: &Path) -> io::Result<Option<Keeper>> {
+        let node = Arc::downgrade(self);
+        let may_write = move || {
+            node.upgrade()
+                .is_some_and(|it| it.replica().has_directory())
+        };
+        let start = |history| Keeper::start(history, directory, may_write);
+        self.history.clone().map(start).transpose()
     }
 
     /// Whether names wait for this source. Member clusters have their own states.

@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 
 use crate::Error;
 use crate::config::{Config, NodeConfig, Routes, Watch};
+use crate::history::{self, History};
 use crate::listen::{self, BindError};
 use crate::model::Platform;
 use crate::replication::operator::{OwnObjects, ordinal};
@@ -169,6 +170,15 @@ pub fn members(config: &Config, home: &Option<Home>) -> Result<MemberOptions, Er
         scout_delay: members.scout_delay(),
         scout_timeout: members.scout_timeout(),
     })
+}
+
+/// With the frames of the data directory. It is `None` if no history is to be kept.
+pub async fn history(node: &NodeConfig) -> Option<Arc<History>> {
+    let limits = node.history()?;
+    Some(History::new(
+        limits,
+        history::read(&node.data_dir, limits).await,
+    ))
 }
 
 /// Clients get half the descriptors and upstreams three eighths, so that neither can starve the

@@ -14,9 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::answering::{Answering, Shared};
 use super::notify::Notifier;
 use super::sources::{self, Feeders, Sources};
-use super::{Node, Settings, notices, open};
+use super::{Node, Settings, claims, notices, open};
 use crate::Error;
 use crate::config::{self, Config, ConfigError, NeedsPersistence, Routes};
+use crate::history::Keeper;
 use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
 use crate::plugins::External;
@@ -52,6 +53,8 @@ pub struct Server {
     answering: Answering,
     dns: Option<DnsServer>,
     upstream_checks: Option<AbortOnDropHandle<()>>,
+    history_keeper: Option<Keeper>,
+    _claim_warnings: AbortOnDropHandle<()>,
     notifier: Arc<Notifier>,
     notifying: Option<AbortOnDropHandle<()>>,
     http_sockets: Vec<(TcpListener, Routes)>,
@@ -108,6 +111,10 @@ impl Server {
         if own.scratch {
             state.refuse_domains();
         }
+        let history = open::history(own).await;
+        history
+            .iter()
+            .for_each(|it| state.record_in(Arc::clone(it)));
         let notifier = Notifier::new(Arc::clone(&state), zone_sources);
         let server = (sockets.first().zip(schemes.first()))
             .map_or(EMBEDDED_SERVER.into(), |(first, (_, scheme))| {
@@ -143,6 +150,7 @@ impl Server {
             peering,
             probe: Arc::new(move |wanted| Box::pin(sources::can_read(probed.clone(), wanted))),
             account: Arc::default(),
+            answerer: Arc::default(),
         };
         let joins = !own.join.is_empty() || own.statefulset.is_some();
         let is_bearable = |error: &OpenError| match error {
@@ -195,6 +203,7 @@ impl Server {
             replica: ArcSwap::from_pointee(replica),
             settings: ArcSwap::from_pointee(answering.settings.clone()),
             state,
+            history,
             reports,
             roster,
             registry,
@@ -229,6 +238,8 @@ impl Server {
             sources: feeding,
             http_sockets: http,
             upstream_checks: None,
+            history_keeper: node.keep_history(&own.data_dir)?,
+            _claim_warnings: AbortOnDropHandle::new(tokio::spawn(claims::warn(Arc::clone(&node)))),
             notifying: notifier.start(&answering.blocks),
             notifier,
             node,
@@ -327,6 +338,10 @@ impl Server {
             operator.linger(&self.node.replica()).await;
         }
         self.sources.abort();
+        // While the directory is still this node's.
+        if let Some(keeper) = self.history_keeper {
+            keeper.finish().await;
+        }
         self.node.replica().shutdown().await;
         if let Some(dns) = self.dns {
             dns.shutdown().await;

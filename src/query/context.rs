@@ -118,7 +118,7 @@ impl<'a> Context<'a> {
             block: Cell::default(),
             counts: RefCell::default(),
             isolation: RefCell::default(),
-            may_wait: true,
+            may_wait: !pipeline.is_past,
             valid_until: Cell::default(),
             work: Cell::default(),
             quick_work: if is_barred { 0 } else { MAX_QUICK_WORK },

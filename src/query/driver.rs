@@ -352,6 +352,11 @@ impl<'a> Query<'a> {
         self.context.is_unfinished()
     }
 
+    /// Whether the lookup is of a time in the past, from which no upstream's reply is kept.
+    pub(crate) fn is_past(&self) -> bool {
+        self.context.pipeline.is_past
+    }
+
     /// The address that the query came to, which may be a wildcard.
     pub(crate) fn listener(&self) -> Option<SocketAddr> {
         self.context.pipeline.listener.get().copied()

@@ -53,6 +53,8 @@ pub struct Pipeline {
     pub scheme: OnceLock<Scheme>,
     pub costs: Costs,
     pub slow_lane: Lane,
+    /// Its store is a copy from the history, and its lookups are for no client's query.
+    pub(super) is_past: bool,
 }
 
 /// Why a lane did not finish a lookup, and whom its answer would have been counted for.
@@ -91,8 +93,30 @@ impl Pipeline {
         clients: Arc<ClientPolicy>,
         metrics: Arc<DnsMetrics>,
     ) -> Arc<Self> {
-        let options = blocks.iter().map(|block| &block.options);
+        Arc::new(Self::assemble(blocks, store, forwarder, clients, metrics))
+    }
+
+    /// The same plugins over a store from the history. No name is forwarded.
+    pub(super) fn over_past(&self, store: Arc<Store>) -> Arc<Self> {
+        let (clients, metrics) = (Arc::clone(&self.clients), Arc::clone(&self.metrics));
         Arc::new(Self {
+            listener: self.listener.clone(),
+            scheme: self.scheme.clone(),
+            is_past: true,
+            ..Self::assemble(self.blocks.clone(), store, None, clients, metrics)
+        })
+    }
+
+    fn assemble(
+        blocks: Vec<Arc<Block>>,
+        store: Arc<Store>,
+        forwarder: Option<Arc<Forwarder>>,
+        clients: Arc<ClientPolicy>,
+        metrics: Arc<DnsMetrics>,
+    ) -> Self {
+        let options = blocks.iter().map(|block| &block.options);
+        Self {
+            is_past: false,
             has_views: options.clone().any(|each| each.view.is_some()),
             network_classes: Classes::new(options.flat_map(|each| &each.networks)),
             listener: OnceLock::new(),
@@ -104,7 +128,7 @@ impl Pipeline {
             blocks,
             costs: Costs::new(),
             slow_lane: Lane::with_patience(*LANE_THREADS, MAX_COSTLY, MAX_COSTLY_WAIT),
-        })
+        }
     }
 
     pub fn block_count(&self) -> usize {
@@ -268,7 +292,7 @@ impl Pipeline {
         }
     }
 
-    fn attempt(
+    pub(super) fn attempt(
         &self,
         question: Question<'_>,
         client: &ClientInfo<'_>,

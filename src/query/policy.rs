@@ -42,6 +42,11 @@ impl ClientPolicy {
         })
     }
 
+    /// Whether it is on, if only for an audit.
+    pub fn has_isolation(&self) -> bool {
+        self.isolation.is_some()
+    }
+
     /// Whether isolation withholds names, and does not only note what it would.
     pub fn enforces_isolation(&self) -> bool {
         self.isolation.as_ref().is_some_and(|it| it.enforces)

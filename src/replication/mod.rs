@@ -2,6 +2,7 @@
 //!
 //! openraft's types stay inside this module, and out of the bytes on disk and on the wire.
 
+mod asking;
 mod backup;
 mod compaction;
 mod data_dir;
@@ -80,11 +81,15 @@ pub type Probe = Arc<dyn Fn(Vec<SourceId>) -> BoxFuture<'static, bool> + Send + 
 /// Gives the node's status, for a peer that asks for [`Replica::leaders_account`].
 pub type Account = Box<dyn Fn() -> String + Send + Sync>;
 
+/// Carries out what an operator asks of [every member](Replica::ask_others). It may block.
+pub type Answerer = Box<dyn Fn(&str) -> String + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Options {
     pub probe: Probe,
     /// It is set once the node can report on itself.
     pub account: Arc<OnceLock<Account>>,
+    pub answerer: Arc<OnceLock<Answerer>>,
     pub directory: PathBuf,
     /// The directory lasts only as long as the pod, so it gets nothing that exists nowhere else.
     pub is_scratch: bool,
@@ -103,6 +108,7 @@ impl Options {
             peering: None,
             probe: Arc::new(|_| Box::pin(async { false })),
             account: Arc::default(),
+            answerer: Arc::default(),
         }
     }
 }

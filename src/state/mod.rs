@@ -13,6 +13,7 @@ use arc_swap::ArcSwap;
 
 pub use feed::LogFeed;
 
+use crate::history::{History, Past};
 use crate::model::{
     Batch, Command, Delta, DomainEntry, MemberCluster, Pod, Records, SourceId, SourceVersion,
     Timestamp,
@@ -122,6 +123,8 @@ struct Inner {
     history: u64,
     /// While any source is followed alone, this node has a history of its own.
     own_moment: Option<Moment>,
+    /// Notes each change that queries see. It is `None` if no past is kept.
+    recorder: Option<Arc<History>>,
 }
 
 impl Inner {
@@ -141,7 +144,12 @@ impl Inner {
             index: self.index,
         };
         let (synced, moment) = (self.synced(), self.own_moment.unwrap_or(shared));
+        // Read first, so that nobody has had the new answer before the time that it is dated at.
+        let now = SystemTime::now().into();
         self.writer.apply(deltas, synced, moment);
+        if let Some(recorder) = &self.recorder {
+            recorder.record(deltas, (&self.served, synced), now);
+        }
     }
 
     /// An early part of the log says nothing of what exists now, so until the node has caught up,
@@ -218,6 +226,7 @@ impl State {
                 caught_up: false,
                 history: 0,
                 own_moment: None,
+                recorder: None,
             }),
             published: ArcSwap::default(),
         })
@@ -241,6 +250,17 @@ impl State {
     /// it before any entry is applied.
     pub fn set_history(&self, history: u64) {
         self.lock().history = history;
+    }
+
+    /// Notes in `history` what queries see from now on. Call it before any entry is applied.
+    pub fn record_in(&self, history: Arc<History>) {
+        self.lock().recorder = Some(history);
+    }
+
+    /// What queries see now, to be taken back in time. It is `None` while there is no history.
+    pub fn past(&self) -> Option<Past> {
+        let state = self.lock();
+        (state.recorder.as_ref()?).past(&state.writer, SystemTime::now().into())
     }
 
     pub fn applied(&self) -> Arc<Applied> {

@@ -7,6 +7,7 @@
 
 mod details;
 mod feed;
+mod fork;
 mod inventory;
 mod journal;
 mod pods;
@@ -23,6 +24,7 @@ mod zone;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use feed::{Event, Subscriber};
@@ -42,8 +44,8 @@ use crate::model::ServiceKey;
 use service::Service;
 
 /// Which kinds of record are known to be complete, now or before a restart. A name that an
-/// incomplete kind could hold must not be denied.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// incomplete kind could hold must not be denied. The history stores it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Synced {
     pub domains: Domains,
     /// The node has just started, and may lack what changed while it was down.
@@ -56,7 +58,7 @@ pub struct Synced {
 }
 
 /// How much is known of the custom domains, which are nowhere but in the log.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Domains {
     /// Those that are held are from an early part of the log, and may be long gone.
     #[default]
@@ -72,6 +74,8 @@ pub struct Store {
     view: ArcSwap<view::View>,
     stamps: stamps::Stamps,
     written: watch::Sender<()>,
+    /// It is a [copy](Writer::fork), whose services are in its view alone.
+    is_fork: bool,
 }
 
 impl Store {
@@ -80,8 +84,9 @@ impl Store {
         let store = Arc::new(Self {
             services: moka::sync::Cache::builder().build_with_hasher(Default::default()),
             view: ArcSwap::default(),
-            stamps: stamps::Stamps::new(),
+            stamps: stamps::Stamps::new(Default::default()),
             written: watch::Sender::default(),
+            is_fork: false,
         });
         let writer = Writer::new(Arc::clone(&store));
         (store, writer)

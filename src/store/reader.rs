@@ -79,6 +79,16 @@ impl<'a> Snapshot<'a> {
         all.map(|(_, service)| ServiceRef::borrowed(service))
     }
 
+    /// The pod that had an address at `time`, or else the one that has it now, as a pod's first
+    /// queries come before the index has it.
+    pub fn pod_at(&self, address: IpAddr, time: Timestamp) -> Option<&PodRef> {
+        let tenancies = self.view.pods.tenancies(address);
+        let then = tenancies
+            .filter(|(_, each)| each.covers(time))
+            .max_by_key(|(_, each)| each.since);
+        (then.map(|(pod, _)| pod)).or_else(|| self.view.pods.holders(address).next())
+    }
+
     /// Whether some pod gave up this address after `time`.
     pub fn changed_hands_after(&self, address: IpAddr, time: Timestamp) -> bool {
         let mut tenancies = self.view.pods.tenancies(address.to_canonical());
@@ -136,7 +146,10 @@ impl<'a> Reader<'a> {
         if !self.may_exist(Topic::Service(key)) {
             return None;
         }
-        let service = self.store.services.get(&key).map(ServiceRef::owned);
+        let service = match self.store.is_fork {
+            false => self.store.services.get(&key).map(ServiceRef::owned),
+            true => self.view.service(key).map(ServiceRef::borrowed),
+        };
         service.filter(|service| self.shows_service(service))
     }
 

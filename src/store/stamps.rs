@@ -61,10 +61,11 @@ pub(super) struct Stamps {
 }
 
 impl Stamps {
-    pub fn new() -> Self {
+    /// As if every topic had last changed at `generation`.
+    pub fn new(generation: Generation) -> Self {
         let slots = 0..FIXED_SLOTS + ADDRESS_SLOTS + NAME_SLOTS;
         Self {
-            slots: slots.map(|_| AtomicU64::new(0)).collect(),
+            slots: slots.map(|_| AtomicU64::new(generation.0)).collect(),
             hasher: Default::default(),
         }
     }

@@ -13,7 +13,7 @@ use super::stamps::Generation;
 use super::{Moment, PodRef, PodState, Rules, Service, ServiceRef, Synced, ZoneIndex};
 use crate::model::{
     Cluster, Label, MemberCluster, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark,
-    ServiceKey, entries_from,
+    ServiceKey, ServiceKeyRef, entries_from,
 };
 
 #[derive(Clone, Default)]
@@ -52,6 +52,18 @@ pub struct Member {
 }
 
 impl View {
+    /// Slower than asking moka, as it makes a whole key.
+    pub fn service(&self, key: ServiceKeyRef<'_>) -> Option<&Arc<Service>> {
+        let (namespace, name) =
+            Label::from_bytes(key.namespace).zip(Label::from_bytes(key.name))?;
+        (self.by_namespace).get(&ServiceKey::new(
+            key.cluster.clone(),
+            key.platform,
+            namespace,
+            name,
+        ))
+    }
+
     /// The services that have `address`, each with the pod that it says is there.
     pub fn services_at<'a>(
         &'a self,

@@ -17,12 +17,12 @@ use crate::model::{
 };
 
 pub struct Writer {
-    store: Arc<Store>,
+    pub(super) store: Arc<Store>,
     /// The next view to publish.
-    view: View,
+    pub(super) view: View,
     /// Every zone by origin; of two with one origin, the first is served.
-    zones: BTreeMap<Name, BTreeMap<ObjectKey, Arc<ZoneIndex>>>,
-    subscribers: Vec<Subscriber>,
+    pub(super) zones: BTreeMap<Name, BTreeMap<ObjectKey, Arc<ZoneIndex>>>,
+    pub(super) subscribers: Vec<Subscriber>,
 }
 
 impl Writer {
@@ -44,22 +44,9 @@ impl Writer {
     /// single step.
     pub fn apply(&mut self, deltas: &[Delta], synced: Synced, moment: Moment) {
         self.view.generation = self.view.generation.next();
-        let events = self.merge_services(deltas);
-        let moved: Vec<_> = events.iter().flat_map(|event| self.index(event)).collect();
-        for delta in deltas {
-            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
-                object
-                    .iter()
-                    .for_each(|each| self.apply_single(&delta.key, each, step));
-            }
-        }
-        self.apply_members(deltas);
-        self.apply_pods(deltas);
-        self.apply_zones(deltas);
+        let (events, moved) = self.change(deltas);
         self.write_journals(moment, deltas, &events, &moved);
-        if std::mem::replace(&mut self.view.synced, synced) != synced {
-            self.stamp(Topic::Layout);
-        }
+        self.set_synced(synced);
 
         // A replacement is in place before what it replaces is gone.
         for service in events.iter().flat_map(|event| &event.new) {
@@ -84,7 +71,24 @@ impl Writer {
         }
     }
 
-    fn stamp(&self, topic: Topic<'_>) {
+    /// Changes the next view. Returns what became of services, and the addresses whose entries changed.
+    pub(super) fn change(&mut self, deltas: &[Delta]) -> (Vec<Event>, Vec<IpAddr>) {
+        let events = self.merge_services(deltas);
+        let moved: Vec<_> = events.iter().flat_map(|event| self.index(event)).collect();
+        for delta in deltas {
+            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
+                object
+                    .iter()
+                    .for_each(|each| self.apply_single(&delta.key, each, step));
+            }
+        }
+        self.apply_members(deltas);
+        self.apply_pods(deltas);
+        self.apply_zones(deltas);
+        (events, moved)
+    }
+
+    pub(super) fn stamp(&self, topic: Topic<'_>) {
         self.store.stamps.stamp(topic, self.view.generation);
     }
 

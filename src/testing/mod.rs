@@ -110,7 +110,7 @@ pub fn corefile(text: &str) -> Config {
     read_corefile(tempfile::tempdir().unwrap().path(), text).unwrap()
 }
 
-/// For every name and for clients on 127.0.0.1, with no cap on TTLs.
+/// For every name and for clients on 127.0.0.1 and in 10.8.0.0/15, with no cap on TTLs.
 pub fn forwarder(upstreams: &[SocketAddr]) -> Arc<Forwarder> {
     let read = |each: &SocketAddr| {
         forward::parse_destination(&each.to_string(), |_| Ok(String::new())).unwrap()
@@ -123,7 +123,7 @@ pub fn forwarder(upstreams: &[SocketAddr]) -> Arc<Forwarder> {
     let options = forward::Options {
         routes: vec![route],
         clients: forward::Clients {
-            networks: vec!["127.0.0.1/32".parse().unwrap()],
+            networks: Vec::from_iter(["127.0.0.1/32", "10.8.0.0/15"].map(|it| it.parse().unwrap())),
             cluster: Some(Arc::default()),
         },
         cache_bytes: 64 << 20,

@@ -187,10 +187,12 @@ impl Handler {
                 Some(Served::Replied(exchange)) => {
                     self.series(exchange.block, Protocol::Udp)
                         .record(&exchange, started.elapsed());
+                    (self.pipeline).sample((client.ip(), packet), Some(exchange.rcode), started);
                     Ok((reply, exchange.block))
                 }
                 Some(Served::Dropped) => {
                     self.pipeline.metrics.dropped_by_plugin.inc();
+                    self.pipeline.sample((client.ip(), packet), None, started);
                     Err(NoReply::Dropped)
                 }
                 _ => Box::pin(self.parse_and_handle(packet, client, Protocol::Udp)).await,
@@ -300,6 +302,7 @@ impl Handler {
         };
         self.series(exchange.block, protocol)
             .record(&exchange, started.elapsed());
+        (self.pipeline).sample((client.ip(), packet), Some(rcode), started);
         Some((bytes.ok()?, logged_for))
     }
 
@@ -340,6 +343,8 @@ impl Handler {
             cache,
             ..
         } = resolution;
+        let rcode = (!answer.is_dropped).then_some(answer.rcode);
+        (self.pipeline).sample((request.src().ip(), request.as_slice()), rcode, started);
         if answer.is_dropped {
             self.pipeline.metrics.dropped_by_plugin.inc();
             return None;

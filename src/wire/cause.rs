@@ -46,6 +46,7 @@ impl Cause {
     pub const OVER_RATE: Self = Self::new(PROHIBITED, "this client is over its rate limit");
     pub const NO_BLOCK: Self = Self::new(NOT_AUTHORITATIVE, "no server block has this zone");
     pub const NOT_FORWARDED: Self = Self::new(NOT_AUTHORITATIVE, "no upstream takes this name");
+    pub const NO_HISTORY: Self = Self::new(NOT_AUTHORITATIVE, "outside names have no history");
     pub const NOT_SERVED: Self = Self::new(NOT_SUPPORTED, "this kind of query is not served");
     pub const NOT_IN_HOSTS: Self = Self::new(OTHER, "hosts lacks the name and has no fallthrough");
     pub const TOO_LONG_A_CHAIN: Self =

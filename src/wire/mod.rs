@@ -72,7 +72,6 @@ pub fn question_end(message: &[u8]) -> Option<usize> {
 }
 
 /// The name in a message's only question, as it is spelled there.
-#[cfg(any(test, fuzzing))]
 pub fn question_name(message: &[u8]) -> Option<&[u8]> {
     message.get(HEADER_LEN..question_end(message)?.checked_sub(QUESTION_TAIL_LEN)?)
 }

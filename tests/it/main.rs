@@ -6,6 +6,7 @@
 
 mod api_server;
 mod autopath;
+mod clients;
 mod cluster;
 mod compare;
 mod corefile;
@@ -22,6 +23,7 @@ mod formats;
 mod forwarding;
 mod freshness;
 mod group;
+mod history;
 mod kubernetes;
 mod layers;
 mod library;
@@ -32,6 +34,7 @@ mod members;
 mod metrics;
 mod neighbours;
 mod options;
+mod outside_cache;
 mod page;
 mod plugins;
 mod pod;

@@ -49,6 +49,11 @@ What follows from the values and the cluster, as JSON:
 {{- if ne (int $setup.dnsPort) 53 }}{{ $_ := set $flags "default-port" $setup.dnsPort }}{{ end -}}
 {{- if not .Values.persistence.enabled }}{{ $_ := set $flags "scratch" true }}{{ end -}}
 {{- if .Values.pods.enabled }}{{ $_ := set $flags "watch-pods" true }}{{ end -}}
+{{- /* An upgrade with --reuse-values has none of the values that are new. */ -}}
+{{- with .Values.isolation -}}
+  {{- if .enabled }}{{ $_ := set $flags "isolation" (.audit | default false | ternary "audit" "enforce") }}{{ end -}}
+  {{- with .trustedClients }}{{ $_ := set $flags "trusted-clients" . }}{{ end -}}
+{{- end -}}
 {{- if .Values.clusters.enabled }}{{ $_ := set $flags "watch-clusters" true }}{{ end -}}
 {{- if .Values.apiTokenSecret }}{{ $_ := set $flags "api-token-file" "/token/token" }}{{ end -}}
 {{- /* A pod that stopped at once would lose the queries that Services still send to it. */ -}}
@@ -60,8 +65,8 @@ What follows from the values and the cluster, as JSON:
 {{- $_ := set $setup "grace" (max .Values.terminationGracePeriodSeconds (add $lameduck 25)) -}}
 
 {{- /* CoreDNS has that right too, and an import or a later edit of its Corefile may count on it. */ -}}
-{{- $listsPods := or $usesTheirs (regexMatch "\\bpods[ \\t]+\"?verified|\\bautopath\\b" $directives) (eq (toString $flags.pods) "verified") -}}
-{{- range list "watch-pods" "autopath" "pod-index-env" "pod-index-label" }}{{ $listsPods = or $listsPods (get $flags .) }}{{ end -}}
+{{- $listsPods := or $usesTheirs (regexMatch "\\bpods[ \\t]+\"?verified|\\b(autopath|isolation)\\b" $directives) (eq (toString $flags.pods) "verified") -}}
+{{- range list "watch-pods" "isolation" "autopath" "pod-index-env" "pod-index-label" }}{{ $listsPods = or $listsPods (get $flags .) }}{{ end -}}
 {{- $_ := set $setup "listsPods" (not (empty $listsPods)) -}}
 {{- toJson $setup -}}
 {{- end }}

@@ -4,6 +4,8 @@
 const REFRESH_MS = 2000;
 const STALE_SECONDS = 120;
 const SERVICES_SHOWN = 50;
+const HEAVIEST_SHOWN = 10;
+const ASKED = ["name", "type", "client", "at"];
 const CODES = [["NOERROR", "good"], ["NXDOMAIN", "warn"], ["Errors", "bad"]];
 
 const byId = (id) => document.getElementById(id);
@@ -106,6 +108,26 @@ function showRates({ samples, capacity, intervalSeconds }) {
   show("legend", ...CODES.map(([name, tone], code) => toned(tone, `━ ${name} ${samples.at(-1)?.[code].toLocaleString("en") ?? "–"}`)));
 }
 
+async function showTop() {
+  const percent = (share) => `${Math.round(100 * share)}%`;
+  const headings = ["Client", "Pod", "Owner", "A second", "Share", "Denied", "Failed", "Search misses"];
+  const row = (each) => [
+    each.client,
+    each.pod ? `${each.namespace}/${each.pod}` : each.node && `node ${each.node}`,
+    each.owner,
+    each.rate.toLocaleString("en", { maximumFractionDigits: each.rate < 1 ? 2 : 1 }),
+    percent(each.share),
+    percent(each.denialShare),
+    toned(each.failureShare >= 0.005 ? "bad" : "", percent(each.failureShare)),
+    percent(each.searchMissShare),
+  ];
+  const top = await get("top", { limit: HEAVIEST_SHOWN, group: byId("group").checked });
+  const left = top.unanswered.map((each) => toned("bad", ` ${each.node} is left out: ${each.error}.`));
+  show("window", `The last ${top.seconds} s on ${few(top.nodes, 3)}.`, top.watchesPods ? "" : " Clients are named only with --watch-pods.", ...left);
+  show("top-clients", table(headings, top.clients.map(row), "There was no query."));
+  show("top-names", table(["Name", "Mostly from", ...headings.slice(1)], top.names.map((each) => [link(each.name), ...row(each)]), ""));
+}
+
 async function showServices() {
   const search = byId("search").value;
   const row = (each) => [
@@ -138,13 +160,14 @@ function describeStep(step) {
 async function showExplanation() {
   const { hash } = location;
   const asked = new URLSearchParams(hash.slice(1));
-  const [name, type] = [asked.get("name") ?? "", asked.get("type") ?? ""];
-  [byId("name").value, byId("type").value] = [name, type];
-  if (!name) return show("explanation");
+  const question = Object.fromEntries(ASKED.map((id) => [id, asked.get(id) ?? ""]));
+  for (const id of ASKED) byId(id).value = question[id];
+  if (!question.name) return show("explanation");
   byId("ask").scrollIntoView({ block: "nearest" });
-  const content = await get("explain", { name, type }).then((it) => [
+  const content = await get("explain", question).then((it) => [
     el("p", {}, el("b", { class: CODES.find(([code]) => code === it.rcode)?.[1] ?? "bad" }, it.dropped ? "No reply" : it.rcode), " for ", el("code", {}, `${it.name} ${it.type}`),
-      toned("dim", it.cache ? ` (cache: ${it.cache})` : "")),
+      toned("dim", it.cache ? ` (cache: ${it.cache})` : ""), it.at ? ` at ${it.at}` : ""),
+    ...(it.gone ? [el("p", {}, toned("warn", `Gone since ${it.gone.at}: `), ...joined(it.gone.objects.map((each) => `${each.source} ${each.id} (${each.change})`)))] : []),
     el("pre", {}, it.answers.join("\n")),
     ...it.steps.map(describeStep),
     el("p", { class: "dim" }, it.sources.length ? "Age of the data: " : "", ...joined(it.sources.map((each) => el("span", {}, `${each.name} `, age(each.ageSeconds))))),
@@ -155,7 +178,7 @@ async function showExplanation() {
 async function refresh() {
   try {
     if (!document.hidden) {
-      const [own, reader, rates] = await Promise.all([get("status"), get("status/leader"), get("rates"), showServices()]);
+      const [own, reader, rates] = await Promise.all([get("status"), get("status/leader"), get("rates"), showServices(), showTop()]);
       showStatus(own, reader);
       showRates(rates);
     }
@@ -167,7 +190,7 @@ async function refresh() {
 
 byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
-  const hash = `#${new URLSearchParams({ name: byId("name").value.trim(), type: byId("type").value })}`;
+  const hash = `#${new URLSearchParams(ASKED.map((id) => [id, byId(id).value.trim()]).filter(([, value]) => value))}`;
   if (hash === location.hash) showExplanation();
   else location.hash = hash;
 });

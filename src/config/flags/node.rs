@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 
 use crate::config::NodeConfig;
 use crate::config::scratch::SCRATCH_VARIABLE;
-use crate::config::values::{address, at_least};
+use crate::config::values::{address, at_least, duration};
 use crate::model::Label;
 
 const MAX_WORKERS: u64 = 1024;
@@ -38,6 +38,14 @@ pub struct NodeFlags {
     /// Also read such files from the ConfigMaps labelled bcsdns/zone in --own-namespace
     #[arg(long, env = "BCSDNS_ZONE_CONFIGMAPS", value_parser = BoolishValueParser::new())]
     pub zone_configmaps: bool,
+
+    /// How far back `explain --at` and `history` can look; 0s keeps no history [default: 24h]
+    #[arg(long, env = "BCSDNS_HISTORY_RETENTION", value_name = "DURATION", value_parser = duration)]
+    pub history_retention: Option<Duration>,
+
+    /// The memory for that history, whose oldest changes go first [default: 16]
+    #[arg(long, env = "BCSDNS_HISTORY_SIZE", value_name = "MIB")]
+    pub history_size: Option<u16>,
 
     /// UDP threads for each address [default: the CPUs allowed]
     #[arg(long, env = "BCSDNS_WORKERS", value_name = "N")]
@@ -111,6 +119,8 @@ impl From<NodeFlags> for NodeConfig {
                 .and_then(|count| NonZeroUsize::new(count as usize)),
             data_dir: flags.data_dir,
             scratch: flags.scratch,
+            history_retention: flags.history_retention,
+            history_bytes: flags.history_size.map(|mib| usize::from(mib) << 20),
             node_id: flags.node_id,
             api_token_file: flags.api_token_file,
             open_custom_api: flags.open_custom_api,

@@ -17,6 +17,7 @@ use super::Registrar;
 use super::scraped::{Scraped, Shard, Shards};
 use crate::listen::Scheme;
 use crate::model::BlockId;
+use crate::top::Top;
 
 /// The types that CoreDNS tells apart. The rest count as `other`, so clients cannot add series.
 const TYPES: [RecordType; 18] = {
@@ -181,6 +182,8 @@ pub struct DnsMetrics {
     pub panics: IntCounter,
     pub connections_shed: IntCounter,
     pub unlogged: IntCounter,
+    /// No series has a label for each client or name. This has the heaviest of them instead.
+    pub top: Top,
 }
 
 impl DnsMetrics {
@@ -198,6 +201,7 @@ impl DnsMetrics {
         let metrics = Self {
             registry: registry.clone(),
             families: Mutex::default(),
+            top: Top::default(),
             shards: Shards::default(),
             requests: new.counter(
                 "coredns_dns_requests_total",

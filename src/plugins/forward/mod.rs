@@ -218,6 +218,11 @@ impl Plugin for Forward {
         if let Some(refused) = query.refuse_outside_name() {
             return refused.into();
         }
+        if query.is_past() {
+            let reason = "It went to the upstreams, whose replies are in no history.";
+            query.trace(|| Step::new("forward", reason));
+            return refusal(Cause::NO_HISTORY).into();
+        }
         let (mut relayed, mut is_handed_on) = (query.ask_upstreams(taker.1), false);
         while relayed.as_ref().is_some_and(|it| taker.0.next.takes(it))
             && let Some(later) = takers.next()

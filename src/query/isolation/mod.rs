@@ -138,7 +138,7 @@ impl Context<'_> {
         }
         let withheld = self.store.with_seen(|seen| seen.withheld.clone()).flatten();
         for refusal in withheld.map(Refusal::Hidden).into_iter().chain(refused) {
-            if self.trace.is_none() {
+            if self.trace.is_none() && !self.pipeline.is_past {
                 self.counts
                     .borrow_mut()
                     .push(isolation.refusals.counter(&refusal));

@@ -116,7 +116,7 @@ impl Line {
 
 pub(super) struct Refusals {
     /// In the order of [`RULES`].
-    counters: [IntCounter; 2],
+    pub counters: [IntCounter; 2],
     /// To a thread of its own, so that no query waits for the log.
     lines: SyncSender<Line>,
     /// Each has the hash of a line that was logged, and of the minute in which it was.

@@ -75,6 +75,8 @@ pub enum Call {
         vote: Vote,
         head: SnapshotHead,
     },
+    /// An operator's request to every member. The reply is an account.
+    Ask(String),
 }
 
 #[derive(Serialize, Deserialize)]

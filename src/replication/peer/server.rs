@@ -210,6 +210,11 @@ impl Server {
                 .account
                 .get()
                 .ok_or("this node is starting")?()),
+            Call::Ask(request) => {
+                let answerer = Arc::clone(&self.core.options.answerer);
+                let answer = tokio::task::spawn_blocking(move || Some(answerer.get()?(&request)));
+                Reply::Account(answer.await?.ok_or("this node is starting")?)
+            }
             Call::Probe(sources) => match (self.core.options.probe)(sources).await {
                 true => Reply::Done,
                 false => return Err("this node cannot read those sources".into()),

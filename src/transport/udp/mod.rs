@@ -178,6 +178,7 @@ impl Worker {
         let (mut datagrams, mut cache) = (D::new(), ReplyCache::new(cache_bytes));
         let (mut answered, mut others) = (Vec::new(), Vec::new());
         let (socket, mut backlog) = (&self.outlet.socket, Backlog::default());
+        let mut flushes = 0;
         crate::tuning::prefer_short_turns();
         // A hit on an outside name may start a prefetch.
         let _context = self.runtime.enter();
@@ -199,13 +200,23 @@ impl Worker {
             if overflowed > 0 {
                 pipeline.metrics.dropped_by_kernel.inc_by(overflowed.into());
             }
-            let snapshot = pipeline.store.snapshot();
+            let flushed = pipeline.forwarder.as_ref().map_or(0, |it| it.flushes());
+            if std::mem::replace(&mut flushes, flushed) != flushed {
+                cache = ReplyCache::new(cache_bytes);
+            }
+            let (snapshot, weight) = (
+                pipeline.store.snapshot(),
+                pipeline.metrics.top.weight(started),
+            );
             let (mut stopwatch, mut shed) = (Stopwatch::starting_at(started), 0);
             for index in 0..count {
                 let Some((packet, client, out)) = datagrams.slot(index) else {
                     continue;
                 };
+                let sample =
+                    |rcode| pipeline.sample_with(weight, (client.ip(), packet), rcode, started);
                 if !backlog.admits(client.ip()) {
+                    sample(None);
                     shed += 1;
                     continue;
                 }
@@ -223,11 +234,13 @@ impl Worker {
                             [packet, out],
                             started,
                         );
+                        sample(Some(exchange.rcode));
                         answered.push((exchange, out.len()));
                         continue;
                     }
                     Ok(Some(Served::Dropped)) => {
                         pipeline.metrics.dropped_by_plugin.inc();
+                        sample(None);
                         continue;
                     }
                     Ok(Some(Served::Unfinished(progress))) => Some(progress),
@@ -270,7 +283,13 @@ impl Worker {
     /// As one task, so that the handler's thread is woken once.
     fn hand_over<D: Datagrams>(&self, handler: &Arc<Handler>, queries: Vec<Left<D::Route>>) {
         let count = queries.len();
-        let admit = |query: Left<_>| Some((handler.udp_waiting.take(query.client.ip())?, query));
+        let admit = |query: Left<_>| {
+            let place = handler.udp_waiting.take(query.client.ip());
+            if place.is_none() {
+                (handler.pipeline).sample((query.client.ip(), &query.packet), None, Instant::now());
+            }
+            Some((place?, query))
+        };
         let mut admitted = Vec::with_capacity(count);
         admitted.extend(queries.into_iter().filter_map(admit));
         (handler.pipeline.metrics.dropped_overload).inc_by((count - admitted.len()) as u64);
