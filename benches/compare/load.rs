@@ -1,7 +1,7 @@
 //! Clients that check every reply, and are cheap enough to saturate a server on another core.
 
 use std::io::{BufReader, IoSlice, IoSliceMut, Read, Write};
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
@@ -13,6 +13,7 @@ use nix::sys::socket::{
     setsockopt, sockopt,
 };
 use nix::sys::time::TimeSpec;
+use socket2::{Domain, Socket, Type};
 
 use crate::figures::Samples;
 use crate::support::dns;
@@ -35,6 +36,8 @@ pub struct Case {
     pub answers: u8,
     /// Changes the name by a number.
     pub renew: Option<fn(&mut [u8], u64)>,
+    /// The address on loopback that it comes from. Either all cases of a load have one, or none has.
+    pub client: Option<Ipv4Addr>,
 }
 
 impl Case {
@@ -47,11 +50,39 @@ fn outcome(reply: &[u8]) -> [u8; 2] {
     [reply[3] & 0x0f, reply[7]]
 }
 
+/// Puts IP and UDP headers in front of a query. The kernel fills in the first's length and checksum.
+fn address(packet: &mut Vec<u8>, from: SocketAddrV4, to: SocketAddr) {
+    let SocketAddr::V4(to) = to else {
+        panic!("{to} is not IPv4");
+    };
+    let mut headers = [0; 28];
+    (headers[0], headers[8], headers[9]) = (0x45, 64, 17);
+    headers[12..20].copy_from_slice([from.ip().octets(), to.ip().octets()].as_flattened());
+    let udp = [from.port(), to.port(), packet.len() as u16 + 8].map(u16::to_be_bytes);
+    headers[20..26].copy_from_slice(udp.as_flattened());
+    packet.splice(..0, headers);
+}
+
+/// The socket that takes the replies, and the one that sends. For many clients, the second is raw, so
+/// that each query of a batch can come from another address.
+fn sockets(server: SocketAddr, has_many_clients: bool) -> (UdpSocket, Socket) {
+    if !has_many_clients {
+        let socket = dns::udp(server);
+        return (socket.try_clone().unwrap(), socket.into());
+    }
+    let raw = Socket::new(Domain::IPV4, Type::RAW, Some(libc::IPPROTO_RAW.into())).unwrap();
+    (UdpSocket::bind("0.0.0.0:0").unwrap(), raw)
+}
+
 /// A closed loop over `cases`. Returns how many replies came.
 pub fn udp(server: SocketAddr, cases: &[Case], duration: Duration) -> usize {
-    let socket = dns::udp(server);
+    let (socket, sender) = sockets(server, cases[0].client.is_some());
     socket.set_read_timeout(Some(LOSS_TIMEOUT)).unwrap();
-    let fd = socket.as_raw_fd();
+    let (fd, port) = (socket.as_raw_fd(), socket.local_addr().unwrap().port());
+    let to = match server {
+        SocketAddr::V4(to) if cases[0].client.is_some() => Some(SockaddrIn::from(to)),
+        _ => None,
+    };
     let headers = || MultiHeaders::<SockaddrIn>::preallocate(BATCH, None);
     let (mut outgoing, mut incoming) = (headers(), headers());
     let (mut packets, mut buffers) = ([const { Vec::new() }; BATCH], [[0; 512]; BATCH]);
@@ -65,15 +96,25 @@ pub fn udp(server: SocketAddr, cases: &[Case], duration: Duration) -> usize {
                 packet.clone_from(&case.packet);
                 packet[..2].copy_from_slice(&id.to_be_bytes());
                 case.renew.inspect(|renew| renew(packet, number));
+                if let Some(client) = case.client {
+                    address(packet, SocketAddrV4::new(client, port), server);
+                }
                 expected[usize::from(id)] = case.outcome();
             }
             let (batch, flags) = (
                 packets.each_ref().map(|each| [IoSlice::new(each)]),
                 MsgFlags::empty(),
             );
-            open += sendmmsg(fd, &mut outgoing, &batch, [None; BATCH], [], flags)
-                .unwrap()
-                .count();
+            open += sendmmsg(
+                sender.as_raw_fd(),
+                &mut outgoing,
+                &batch,
+                [to; BATCH],
+                [],
+                flags,
+            )
+            .unwrap()
+            .count();
         }
         if open == 0 {
             break;
@@ -180,7 +221,7 @@ pub fn round_trips(server: SocketAddr, cases: &[Case], duration: Duration) -> Sa
 }
 
 /// Asks until `name` has this address, with a pause between tries. The server need not be up yet.
-pub fn await_address(server: SocketAddr, name: &str, address: std::net::Ipv4Addr, pause: Duration) {
+pub fn await_address(server: SocketAddr, name: &str, address: Ipv4Addr, pause: Duration) {
     let (socket, started) = (dns::udp(server), Instant::now());
     socket
         .set_read_timeout(Some(Duration::from_millis(20)))

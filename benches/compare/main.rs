@@ -10,6 +10,7 @@ mod earlier;
 mod figures;
 mod footprint;
 mod index;
+mod isolation;
 mod load;
 mod machine;
 mod members;
@@ -34,7 +35,7 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("scale", |_| footprint::ten_times_the_size()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
@@ -43,6 +44,7 @@ const PARTS: [(&str, Part); 13] = [
     ("pods", |_| index::pods()),
     ("watchers", |_| index::watchers()),
     ("members", |_| members::fifty()),
+    ("isolation", |_| isolation::compare()),
     ("cpu", |api| cpu::compare(api)),
     ("rules", |api| rules::compare(api)),
     ("latency", |api| propagation::to_a_follower(api)),

@@ -96,7 +96,7 @@ pub fn cluster_zone() -> String {
 }
 
 /// If `answers` is `None`, the query must get NXDOMAIN.
-fn case(name: &str, qtype: &str, edns: bool, answers: Option<u8>) -> Case {
+pub fn case(name: &str, qtype: &str, edns: bool, answers: Option<u8>) -> Case {
     let mut message = query(name, qtype);
     message.metadata.recursion_desired = true;
     if edns {
@@ -107,6 +107,7 @@ fn case(name: &str, qtype: &str, edns: bool, answers: Option<u8>) -> Case {
         rcode: answers.map_or(ResponseCode::NXDomain, |_| ResponseCode::NoError),
         answers: answers.unwrap_or(0),
         renew: None,
+        client: None,
     }
 }
 

@@ -29,7 +29,7 @@ use plain_query::PlainQuery;
 use template::Template;
 
 /// Roughly what the cache spends on an entry beyond its bytes.
-const ENTRY_OVERHEAD: usize = 224;
+const ENTRY_OVERHEAD: usize = 240;
 
 /// What became of a query.
 pub enum Served {

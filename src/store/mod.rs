@@ -34,7 +34,7 @@ pub use pods::{PodFilter, PodRef, Term};
 pub use reader::{Reader, Snapshot};
 pub use rules::{Annotated, Rules, Viewer};
 pub use service_ref::{EndpointRef, LeftOutRef, PortRef, ServiceRef};
-pub use sight::Withheld;
+pub use sight::{Seen, Withheld};
 pub use stamps::Basis;
 pub use view::Member;
 pub use writer::Writer;

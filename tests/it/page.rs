@@ -2,13 +2,15 @@
 #![cfg(target_os = "linux")]
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hickory_server::proto::op::{Message, Query};
+use hickory_server::proto::rr::{Name, RecordType};
 use serde_json::{Value, json};
 
 use crate::support::group::Group;
 use crate::support::isolated::is_inside;
 use crate::support::process::{Process, command};
 use crate::support::upstream::Upstream;
-use crate::support::{eventually, repository, wait_for};
+use crate::support::{dns, eventually, repository, wait_for};
 
 const DRIVER: &str = "http://127.0.0.1:9515";
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
@@ -51,7 +53,7 @@ impl Browser {
     fn start() -> Self {
         let _driver = Process::spawn(command("chromedriver").arg("--port=9515"));
         // The test is root in its namespaces, where Chromium's own sandbox cannot start.
-        let options = json!({"args": ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1280,1240"]});
+        let options = json!({"args": ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--window-size=1280,1560"]});
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}}}});
         let session = eventually(|| call("POST", &format!("{DRIVER}/session"), &wanted));
         Self {
@@ -155,6 +157,18 @@ fn it_shows_the_group_searches_explains_and_keeps_text_as_text() {
     let heights = "new Set([...document.querySelector('polyline.good').points].map(point => point.y)).size > 1";
     wait_for(true, || browser.evaluate(heights));
 
+    browser.shows(
+        "top-clients",
+        "Client Pod Owner A second Share Denied Failed Search misses 127.0.0.1",
+    );
+    let names = browser.shows("top-names", "a.b.svc.");
+    let denied = names.split_once("a.b.svc.").unwrap().1.split(' ').nth(6);
+    assert_eq!(denied, Some("100%"), "{names}");
+    group.nodes["c"].ask("only.c.svc");
+    browser.act("#group", "click", "");
+    browser.shows("window", "on a, b, c");
+    browser.shows("top-names", "only.c.svc.");
+
     browser.act("#name", "value", "crat.shop.svc.cluster.local\n");
     browser.shows(
         "explanation",
@@ -197,7 +211,23 @@ fn it_shows_the_group_searches_explains_and_keeps_text_as_text() {
     browser.shows("rejected", MARKUP);
     browser.act("#ask button", "click", "");
     browser.shows("explanation", MARKUP);
+    let mut hostile = Message::query();
+    let name = Name::from_labels([MARKUP.as_bytes()]).unwrap();
+    hostile.add_query(Query::query(name, RecordType::A));
+    dns::send(node.dns[0], dns::Transport::Udp, &hostile);
+    browser.shows("top-names", "onerror");
     assert_eq!(browser.evaluate("document.images.length"), 0);
+
+    let before = humantime::format_rfc3339_millis(std::time::SystemTime::now());
+    std::fs::remove_file(group.home.path().join("zones/cart.yaml")).unwrap();
+    wait_for("NXDOMAIN", || node.ask("cart.shop.svc.cluster.local"));
+    browser.act("#ask button", "click", "");
+    browser.shows("explanation", "Gone since");
+    browser.act("#at", "value", &format!("{before}\n"));
+    browser.shows(
+        "explanation",
+        &format!("NOERROR for cart.shop.svc.cluster.local. A at {before}"),
+    );
     assert_eq!(
         browser.post("se/log", json!({"type": "browser"})),
         json!([])

@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 
 use crate::model::Name;
 use crate::query::{ClientInfo, Context, Pipeline, Query};
-use crate::store::{Annotated, Rules, Snapshot, Viewer};
+use crate::store::{Annotated, Rules, Seen, Snapshot, Viewer};
 
 /// A name for an upstream. A `rewrite` is the operator's, so the name from before it counts too.
 #[derive(Clone)]
-pub(in crate::query) struct OutsideName {
+pub(super) struct OutsideName {
     name: Name,
     asked: Option<Name>,
 }
@@ -38,35 +38,37 @@ impl OutsideName {
     }
 }
 
-#[derive(Default)]
-pub struct Conditions {
-    /// The client must see each of these.
-    shown: SmallVec<[Arc<Annotated>; 1]>,
-    /// It is `None` for the usual reply, which is of the cluster's names alone.
-    further: Option<Box<Further>>,
+/// Each cached reply has one, so the usual ones take no memory of their own.
+pub enum Conditions {
+    None,
+    /// The client must see this namespace.
+    Sees(Arc<Annotated>),
+    Several(Box<Several>),
 }
 
-struct Further {
+pub struct Several {
+    shown: SmallVec<[Arc<Annotated>; 1]>,
     outside: Vec<OutsideName>,
     needs_known_client: bool,
 }
 
 impl Conditions {
     pub(in crate::query) fn of(context: &Context<'_>) -> Self {
-        let shown = context.store.with_seen(|seen| {
+        let of = |seen: &Seen| {
             if seen.is_personal {
                 context.expire_at(context.now);
             }
-            seen.shown.clone()
-        });
-        let further = context.isolation.borrow().as_ref().map(|notes| Further {
-            outside: notes.outside.clone(),
-            needs_known_client: notes.needs_known_client,
-        });
-        Self {
-            shown: shown.unwrap_or_default(),
-            further: further.map(Box::new),
-        }
+            match (&seen.shown[..], context.isolation.borrow().as_deref()) {
+                ([], None) => Self::None,
+                ([only], None) => Self::Sees(Arc::clone(only)),
+                (_, notes) => Self::Several(Box::new(Several {
+                    shown: seen.shown.clone(),
+                    outside: notes.map_or(Vec::new(), |it| it.outside.clone()),
+                    needs_known_client: notes.is_some_and(|it| it.needs_known_client),
+                })),
+            }
+        };
+        context.store.with_seen(of).unwrap_or(Self::None)
     }
 
     #[inline]
@@ -76,15 +78,20 @@ impl Conditions {
         pipeline: &Pipeline,
         snapshot: &Snapshot<'_>,
     ) -> bool {
-        if self.shown.is_empty() && self.further.is_none() {
-            return true;
+        match self {
+            Self::None => true,
+            Self::Sees(hidden) => hidden.is_visible_to(client.viewer(pipeline, snapshot)),
+            Self::Several(all) => {
+                all.are_met_by(client.viewer(pipeline, snapshot), snapshot.rules())
+            }
         }
-        let viewer = client.viewer(pipeline, snapshot);
-        let is_allowed = |name: &OutsideName| name.forbidden_by(snapshot.rules(), viewer).is_none();
-        self.shown.iter().all(|each| each.is_visible_to(viewer))
-            && self.further.as_ref().is_none_or(|further| {
-                !(further.needs_known_client && viewer == Viewer::Unknown)
-                    && further.outside.iter().all(is_allowed)
-            })
+    }
+}
+
+impl Several {
+    fn are_met_by(&self, viewer: Viewer<'_>, rules: &Rules) -> bool {
+        !(self.needs_known_client && viewer == Viewer::Unknown)
+            && self.shown.iter().all(|each| each.is_visible_to(viewer))
+            && (self.outside.iter()).all(|name| name.forbidden_by(rules, viewer).is_none())
     }
 }

@@ -8,17 +8,16 @@ mod refusals;
 use hickory_server::proto::op::ResponseCode;
 
 pub use conditions::Conditions;
-pub(super) use conditions::OutsideName;
 pub(super) use newcomers::Wait;
-pub(super) use refusals::Refusal;
 
 use super::{Answer, Cause, Context, Origin, Query, Step};
 use crate::config::{Config, IsolationMode};
 use crate::metrics::{DnsMetrics, Responder};
 use crate::model::NameRef;
 use crate::store::Viewer;
+use conditions::OutsideName;
 use newcomers::Newcomers;
-use refusals::Refusals;
+use refusals::{Refusal, Refusals};
 
 pub(super) struct Isolation {
     /// Otherwise it is an audit.

@@ -28,7 +28,7 @@ const RECENT_SLOTS: usize = 4096;
 const LINE_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_QUEUED: usize = 512;
 
-pub(in crate::query) enum Refusal {
+pub(super) enum Refusal {
     Hidden(Withheld),
     OutsideName(Name, Arc<Annotated>),
 }

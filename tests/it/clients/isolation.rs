@@ -205,7 +205,8 @@ fn a_changed_annotation_or_pod_holds_on_every_member_within_two_seconds_also_for
 #[test]
 #[ignore = "needs a real API server and dig: run scripts/e2e"]
 fn a_new_pod_waits_for_its_names_a_node_gets_them_if_trusted_and_a_transfer_leaves_them_out() {
-    let (cluster, home) = (cluster(), Home::new());
+    let (mut cluster, home) = (cluster(), Home::new());
+    let kubeconfig = cluster.kubeconfig.clone();
     cluster.create_service("games/lobby", "10.96.0.8");
     for (key, address) in [("shop/agent-1", "127.0.8.1"), ("shop/agent-2", "127.0.9.1")] {
         cluster.run_pod(key, address, json!({"hostNetwork": true}));
@@ -216,7 +217,7 @@ fn a_new_pod_waits_for_its_names_a_node_gets_them_if_trusted_and_a_transfer_leav
     );
     let flags = [
         "--kubeconfig",
-        &cluster.kubeconfig,
+        &kubeconfig,
         "--conf=Corefile",
         "--isolation",
         "--trusted-clients=127.0.8.0/24",
@@ -259,13 +260,9 @@ fn a_new_pod_waits_for_its_names_a_node_gets_them_if_trusted_and_a_transfer_leav
     assert_eq!(describe(&dns::receive(&socket)), FOUND);
 
     // The rules and the pods outlast a restart without the API server.
-    let kubeconfig = cluster.kubeconfig.clone();
-    let mut cluster = cluster;
-    cluster.stop();
     drop(server);
-    let server = home
-        .start(&["--kubeconfig", &kubeconfig, "--isolation"])
-        .ready();
+    cluster.stop();
+    let server = home.start(&flags).ready();
     assert_eq!(
         [ask(&server, FRIEND, DB), ask(&server, OTHER, DB)],
         [FOUND, "NXDOMAIN"]

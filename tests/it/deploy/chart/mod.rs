@@ -1,6 +1,7 @@
 //! The Helm chart: what it renders, what it refuses, and its releases on a real API server.
 
 mod agreement;
+mod isolation;
 mod releases;
 mod running;
 mod take_over;

@@ -10,8 +10,8 @@ use crate::support::process::bcsdns;
 use crate::support::repository;
 
 /// The flags that the chart sets itself, or that have no use in its pods.
-const NOT_FOR_USERS: &str = "api-token-file conf default-port http in-cluster join kubeconfig learner listen node-id \
-     own-namespace peer-advertise peer-listen peer-tls-dir scratch statefulset watch-clusters watch-pods";
+const NOT_FOR_USERS: &str = "api-token-file conf default-port http in-cluster isolation join kubeconfig learner listen node-id \
+     own-namespace peer-advertise peer-listen peer-tls-dir scratch statefulset trusted-clients watch-clusters watch-pods";
 
 fn render(values: &Value) -> Vec<Value> {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -59,6 +59,8 @@ fn unknown_and_wrong_values_are_refused_by_name() {
         ("image.repository=registry.example/bcsdns:1", "repository"),
         ("image.repository=/bcsdns", "repository"),
         ("image.pullPolicy=always", "pullPolicy"),
+        ("isolation=true", "isolation"),
+        ("isolation.trustedClients={nodes}", "trustedClients"),
         ("flags.autopth=true", "autopth"),
         ("flags.statefulset=other", "statefulset"),
         ("flags.resync=60", "resync"),
@@ -125,6 +127,7 @@ fn the_corefile_decides_the_probes_port_the_lameduck_and_the_right_to_list_pods(
         ("health { lameduck 1m5s }", 9153, &Value::Null, 90, false),
         ("kubernetes {\npods verified\n}", 9153, &own, 30, true),
         ("autopath @kubernetes", 9153, &own, 30, true),
+        ("isolation audit", 9153, &own, 30, true),
     ] {
         let all = render(&json!({"corefile": format!(".:53 {{\n{lines}\n}}\n")}));
         let pod = pod(&all);
