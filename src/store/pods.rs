@@ -177,8 +177,8 @@ impl Pods {
             .filter(move |pod| pod.holds(address))
     }
 
-    pub fn are_any_starting(&self) -> bool {
-        (self.candidates(Term::Starting, None)).any(|pod| pod.is_starting())
+    pub fn starting(&self) -> impl Iterator<Item = &PodRef> {
+        (self.candidates(Term::Starting, None)).filter(|pod| pod.is_starting())
     }
 
     /// Every tenancy of an address, with its pod.

@@ -17,6 +17,9 @@ use crate::model::{
     ServiceKey, ServiceKeyRef, Timestamp, entries_from,
 };
 
+/// Among more starting pods than this, one is taken to be favoured by some rule.
+const MAX_STARTING: usize = 128;
+
 /// The store at one generation or later. Holding one blocks nobody.
 pub struct Snapshot<'a> {
     store: &'a Store,
@@ -61,11 +64,14 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Whether the index may be about to say which pod has an unknown client's address: two pods
-    /// have it now, or it is no node's and some pod has yet to report its own.
+    /// have it now, or it is no node's and a pod that would get more has yet to report its own.
     pub fn may_soon_know(&self, client: IpAddr) -> bool {
-        match self.view.pods.holders(client).next() {
+        let View { pods, rules, .. } = &**self.view;
+        let matters =
+            |(count, pod): (_, &PodRef)| count == MAX_STARTING || rules.favour(pod.namespace());
+        match pods.holders(client).next() {
             Some(pod) => !pod.host_network,
-            None => self.view.pods.are_any_starting(),
+            None => pods.starting().enumerate().any(matters),
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::model::{Cluster, Label, NameRef, NamespaceRules, ObjectKey};
+use super::view::count;
+use crate::model::{Cluster, Label, NameRef, NamespaceRules, ObjectKey, Ordered};
 
 /// Whom a lookup is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,6 +52,8 @@ pub struct Rules {
     hidden: Arc<HashMap<Box<[u8]>, Namesakes>>,
     /// The local ones with `outside-names`. Those of a member are about its own pods.
     limited: Arc<HashMap<Box<[u8]>, Namesakes>>,
+    /// How many hidden namespaces the pods of each namespace see.
+    entitled: Ordered<Label, usize>,
 }
 
 fn set(all: &mut Arc<HashMap<Box<[u8]>, Namesakes>>, one: &Arc<Annotated>, adds: bool) {
@@ -67,8 +70,15 @@ impl Rules {
     /// Adds or removes one Namespace.
     pub(super) fn set(&mut self, one: Annotated, adds: bool) {
         let one = Arc::new(one);
-        if one.rules.visible_to.is_some() {
+        if let Some(friends) = &one.rules.visible_to {
             set(&mut self.hidden, &one, adds);
+            for namespace in friends.iter().chain([&one.namespace]) {
+                count(
+                    &mut self.entitled,
+                    namespace.clone(),
+                    if adds { 1 } else { -1 },
+                );
+            }
         }
         if one.rules.outside_names.is_some() && one.is_local() {
             set(&mut self.limited, &one, adds);
@@ -81,6 +91,11 @@ impl Rules {
 
     pub fn limit_any(&self) -> bool {
         !self.limited.is_empty()
+    }
+
+    /// Whether a pod of this namespace may get more than an unknown client does.
+    pub(super) fn favour(&self, namespace: &str) -> bool {
+        self.limit_any() || self.entitled.get(namespace).is_some()
     }
 
     /// The Namespaces whose `visible-to` counts for a cluster's `namespace`. That of the local

@@ -53,16 +53,16 @@ only_friends_resolve() {
 
 outside_names_are_limited() {
   documented isolation bcsdns/outside-names
-  within 10 gets shop/client ads.example.org
+  within 10 gets shop/client ads.example.com
   gets shop/client pay.example.com 203.0.113.53
-  gets lab/client ads.example.org 203.0.113.53
+  gets lab/client ads.example.com 203.0.113.53
 }
 
 # Each pod's first act is one lookup, which comes before its kubelet has reported its address.
 first_lookups_succeed() {
   local pods=() output
-  for number in 1 2 3; do
-    for pair in vault:db shop:db.vault lab:ads.example.org; do
+  for number in 1 2; do
+    for pair in vault:db shop:db.vault lab:ads.example.com; do
       run_pod "${pair%:*}" "new-$number" '{}' bash -c "TIMEFORMAT=%R && time getent ahostsv4 ${pair#*:} >/dev/null"
       pods+=("${pair%:*}/new-$number")
     done

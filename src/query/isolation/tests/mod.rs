@@ -293,3 +293,20 @@ fn a_new_pods_first_denial_waits_for_the_index_and_that_of_a_stranger_only_once(
         "db.vault.svc.cluster.local"
     ));
 }
+
+#[test]
+fn no_denial_waits_for_a_pod_that_would_get_no_more() {
+    let mut paths = cluster("isolation");
+    let unlimited = file("k.yaml", "{kind: Namespace, metadata: {name: shop}}");
+    paths.rig.apply(write("api", unlimited));
+    paths.client.set_ip(STRANGER.parse().unwrap());
+    for (namespace, waits) in [("lab", false), ("shop", true)] {
+        paths.rig.apply(starting(namespace, "new"));
+        let served = paths.worker(&packet("none.lab.svc.cluster.local"), &mut Vec::new());
+        assert_eq!(
+            matches!(served, Some(Served::Unfinished(_))),
+            waits,
+            "{namespace}"
+        );
+    }
+}
