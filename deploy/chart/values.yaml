@@ -47,7 +47,7 @@ pods:
 # The annotations bcsdns/visible-to and bcsdns/outside-names of Namespaces; see docs/isolation.md. It implies pods.
 isolation:
   enabled: false
-  # Only log and count what they would refuse.
+  # With enabled, only log and count what they would refuse.
   audit: false
   # The networks of clients that are no pod and see everything, such as the nodes: [192.168.0.0/24].
   trustedClients: []

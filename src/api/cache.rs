@@ -20,6 +20,9 @@ fn selection(parameters: &mut Parameters) -> Result<Selection, Refusal> {
         parameters.one::<Subject>("name")?,
         parameters.one::<Subject>("domain")?,
     ) {
+        (Some(it), _) | (_, Some(it)) if it.name.as_ref().labels().next() == Some(b"*") => {
+            Err(String::from("there is no *; a domain stands for all the names below it").into())
+        }
         (Some(it), None) => Ok(Selection::Name(it.name)),
         (None, Some(it)) => Ok(Selection::Domain(it.name)),
         _ => Err(String::from("give either name or domain; the domain . has every name").into()),

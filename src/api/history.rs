@@ -62,6 +62,7 @@ fn describe_said(said: &Said) -> Value {
     json!({
         "rcode": rcode_name(said.rcode),
         "answers": Vec::from_iter(said.records.iter().take(MAX_RECORDS)),
+        "forwarded": said.is_forwarded,
         "count": said.records.len(),
     })
 }
@@ -134,7 +135,7 @@ pub async fn history(
             "earliest": describe_said(&timeline.earliest),
             "changes": Vec::from_iter(timeline.alterations.iter().rev().map(describe)),
             "hasEarlier": timeline.is_cut,
-            "forwarded": is_forwarded,
+            "leadsOutside": is_forwarded,
         })))
     };
     api.heavy.run(caller.address.ip(), search).await?

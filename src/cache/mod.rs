@@ -22,7 +22,9 @@ pub use pending::finish;
 use crate::doorkeeper::{Doorkeeper, Visit};
 use crate::metrics::Exchange;
 use crate::model::NameRef;
-use crate::query::{Context, Dependencies, Facets, Pace, Pipeline, Progress, Question};
+use crate::query::{
+    Acquaintances, Context, Dependencies, Facets, Pace, Pipeline, Progress, Question,
+};
 use crate::store::Snapshot;
 use key::{KeyBuffer, VariantKey};
 use plain_query::PlainQuery;
@@ -88,6 +90,7 @@ pub struct ReplyCache {
     /// through the plugins, and an unseen name adds no entry.
     by_outcome: Entries,
     doorkeeper: Doorkeeper,
+    clients: Acquaintances,
     /// How many replies were built since the count was last taken.
     encoded: usize,
 }
@@ -98,6 +101,7 @@ impl ReplyCache {
             by_question: entries(cache_bytes),
             by_outcome: entries(cache_bytes / 16),
             doorkeeper: Doorkeeper::new(),
+            clients: Acquaintances::default(),
             encoded: 0,
         }
     }
@@ -115,7 +119,8 @@ impl ReplyCache {
         out: &mut Vec<u8>,
     ) -> Option<Served> {
         let query = PlainQuery::parse(packet)?;
-        let client = query.client(pipeline, from).counted(pipeline, now);
+        let viewer = self.clients.viewer(from.ip(), pipeline, snapshot);
+        let client = (query.client(pipeline, from).known_as(viewer)).counted(pipeline, now);
         let mut replay =
             |template: &Template| Some(Served::Replied(template.replay(&query, from, out)));
         let mut buffer: KeyBuffer = [0; _];

@@ -57,16 +57,18 @@ pub fn time(change: &Value) -> String {
     }
 }
 
+fn rcode(said: &Value) -> String {
+    match said["forwarded"] == true {
+        true => "forwarded".into(),
+        false => cell(&said["rcode"]),
+    }
+}
+
 fn row(change: &Value) -> Vec<String> {
     let signed =
         |sign, key: &str| items(&change[key]).map(move |it| format!("{sign}{}", record_data(it)));
     let records = few(signed('+', "added").chain(signed('-', "removed")));
-    vec![
-        time(change),
-        cell(&change["rcode"]),
-        records,
-        few(objects(change)),
-    ]
+    vec![time(change), rcode(change), records, few(objects(change))]
 }
 
 impl History {
@@ -89,20 +91,13 @@ impl History {
             "(the history begins)"
         };
         let records = few(items(&earliest["answers"]).map(record_data));
-        let first = vec![
-            cell(&it["since"]),
-            cell(&earliest["rcode"]),
-            records,
-            start.into(),
-        ];
+        let first = vec![cell(&it["since"]), rcode(earliest), records, start.into()];
         let rows = [headings, first]
             .into_iter()
             .chain(items(&it["changes"]).map(row));
         self.target.print(&it, &[rows.collect()])?;
-        if self.target.output == Output::Table && it["forwarded"] == true {
-            say(
-                "note: the name leads to the upstreams, whose replies are in no history; REFUSED stands for them",
-            );
+        if self.target.output == Output::Table && it["leadsOutside"] == true {
+            say("note: the name leads to the upstreams, whose replies are in no history");
         }
         Ok(())
     }

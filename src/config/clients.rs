@@ -38,6 +38,9 @@ pub struct Clients {
     pub trusted: Option<Vec<IpNet>>,
     /// Queries a second. Zero turns a Corefile's limit off.
     pub rate_limit: Option<u32>,
+    /// An earlier configuration of this process had isolation. Its watches go on, so that a reload
+    /// can turn it off, and on again.
+    pub were_isolated: bool,
 }
 
 impl Clients {
@@ -46,6 +49,7 @@ impl Clients {
             isolation: self.isolation.or(corefile.isolation),
             trusted: self.trusted.or(corefile.trusted),
             rate_limit: self.rate_limit.or(corefile.rate_limit),
+            ..self
         }
     }
 
@@ -56,6 +60,11 @@ impl Clients {
     /// Whether the Namespaces' rules are looked at, if only for an audit.
     pub fn are_isolated(&self) -> bool {
         self.isolation() != IsolationMode::Off
+    }
+
+    /// Whether pods and Namespaces are watched for isolation.
+    pub fn need_watches(&self) -> bool {
+        self.are_isolated() || self.were_isolated
     }
 
     pub fn rate_limit(&self) -> Option<NonZeroU32> {
@@ -73,7 +82,7 @@ impl Config {
     pub fn needs_namespaces_alone(&self) -> bool {
         let watches = self.watches();
         let kubernetes = watches.get(&Platform::Kubernetes);
-        self.clients.are_isolated()
+        self.clients.need_watches()
             && self.has_api_server()
             && kubernetes.is_none_or(|watch| watch.access.is_none())
     }
@@ -84,6 +93,16 @@ impl Config {
             let is_idle = clients.trusted.is_some() && clients.rate_limit().is_none();
             return is_idle
                 .then_some("trusted clients have no effect without isolation or a rate limit");
+        }
+        if clients
+            .trusted
+            .iter()
+            .flatten()
+            .any(|it| it.prefix_len() == 0)
+        {
+            return Some(
+                "every address is trusted, so a pod sees everything until the index has it",
+            );
         }
         (!self.intake().namespaces.is_empty()).then_some(
             "isolation knows only the namespaces that are served: the pods of others are unknown \

@@ -48,7 +48,8 @@ impl Config {
         let pods = &self.pods;
         pods.are_wanted
             || !pods.indexes.is_empty()
-            || self.answers_need_pods()
+            || self.verifies_pods()
+            || self.clients.need_watches()
             || (pods.autopath && self.watches().contains_key(&Platform::Kubernetes))
     }
 

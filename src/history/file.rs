@@ -4,8 +4,9 @@
 //! MessagePack. It is only appended to, without fsync, and is written afresh when half of it is
 //! out of date. Whatever follows a damaged frame is passed over.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -19,8 +20,10 @@ use crate::model::encode;
 
 const FILE: &str = "history";
 const HEAD: &[u8] = b"bcsdns history 1\n";
-/// How long a start or a stop waits for the disk.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a start waits for the disk, and longer if the history may be large.
+const READ_PATIENCE: Duration = Duration::from_secs(1);
+const SLOWEST_BYTES_PER_SECOND: usize = 16 << 20;
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// A file may be this much larger than twice the history, so that a small one is seldom rewritten.
 const SLACK_BYTES: usize = 64 << 10;
@@ -34,11 +37,23 @@ fn read_frame(file: &mut impl Read) -> Option<Frame> {
     (xxh3_64(&body) == u64::from_be_bytes(checksum)).then(|| rmp_serde::from_slice(&body).ok())?
 }
 
+/// The latest frames that fit in `limits`, up to the first that cannot be read.
 pub(super) fn read_frames(file: impl Read, limits: Limits) -> Vec<Frame> {
     let (mut file, mut head) = (BufReader::new(file), [0; HEAD.len()]);
-    let is_ours = file.read_exact(&mut head).is_ok() && head == HEAD;
-    let (mut frames, mut bytes) = (std::collections::VecDeque::new(), 0);
-    while let Some(frame) = is_ours.then(|| read_frame(&mut file)).flatten() {
+    if file.read_exact(&mut head).is_err() || head != HEAD {
+        tracing::warn!("the stored history is damaged or of a later release, so a new one begins");
+        return Vec::new();
+    }
+    let (mut frames, mut bytes) = (VecDeque::<Frame>::new(), 0);
+    while !file.fill_buf().is_ok_and(<[u8]>::is_empty) {
+        let Some(frame) = read_frame(&mut file) else {
+            let after = frames.back().map(|last| last.at.to_string());
+            tracing::warn!(
+                after,
+                "the end of the stored history is cut off or damaged, and is left out"
+            );
+            break;
+        };
         bytes += frame.bytes();
         frames.push_back(frame);
         while bytes > limits.bytes
@@ -50,16 +65,38 @@ pub(super) fn read_frames(file: impl Read, limits: Limits) -> Vec<Frame> {
     frames.into()
 }
 
-/// The frames that a data directory has. There are none if it cannot be read in time.
+/// Runs `work` on a thread that nobody waits for. The runtime's would hold up its shutdown if a disk hangs.
+fn detach<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<oneshot::Receiver<T>> {
+    let (sender, outcome) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("history".into());
+    thread.spawn(move || drop(sender.send(work())))?;
+    Ok(outcome)
+}
+
+/// The frames that a data directory has. Queries wait for this, so a disk that is too slow costs
+/// the history.
 pub async fn read(directory: &Path, limits: Limits) -> Vec<Frame> {
-    let (path, (sender, frames)) = (directory.join(FILE), oneshot::channel());
-    let read = move || File::open(path).map(|file| sender.send(read_frames(file, limits)));
-    // Not the runtime's, whose shutdown would wait for a disk that hangs.
-    let _detached = std::thread::Builder::new()
-        .name("history".into())
-        .spawn(read);
-    let frames = timeout(PATIENCE, frames).await.ok().and_then(Result::ok);
-    frames.unwrap_or_default()
+    let path = directory.join(FILE);
+    let reading = async {
+        let frames = detach(move || Ok(read_frames(File::open(path)?, limits)))?;
+        let patience =
+            READ_PATIENCE + Duration::from_secs((limits.bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+        timeout(patience, frames).await?.map_err(io::Error::other)?
+    };
+    reading.await.unwrap_or_else(|error: io::Error| {
+        if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+            tracing::warn!(%error, "cannot read the stored history, so a new one begins");
+        }
+        Vec::new()
+    })
+}
+
+/// Removes the file, for a node that keeps no history any more.
+pub fn discard(directory: &Path) -> io::Result<()> {
+    let path = std::path::absolute(directory)?.join(FILE);
+    detach(move || fs::remove_file(path)).map(drop)
 }
 
 /// Returns how many bytes they took.
@@ -179,21 +216,14 @@ impl Keeper {
             may_write: Box::new(may_write),
             written: None,
         };
-        let (finish, finished) = oneshot::channel();
-        let run = move || {
-            scribe.run();
-            finish.send(())
-        };
-        std::thread::Builder::new()
-            .name("history".into())
-            .spawn(run)?;
+        let finished = detach(move || scribe.run())?;
         Ok(Self { history, finished })
     }
 
     /// Writes what is left, unless the disk takes too long.
     pub async fn finish(mut self) {
         self.history.close(SystemTime::now().into());
-        let _ = timeout(PATIENCE, &mut self.finished).await;
+        let _ = timeout(STOP_PATIENCE, &mut self.finished).await;
     }
 }
 

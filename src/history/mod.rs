@@ -12,7 +12,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use file::{Keeper, read};
+pub use file::{Keeper, discard, read};
 pub use frame::Frame;
 pub use past::{Past, Restart};
 
@@ -115,6 +115,11 @@ impl Inner {
             let all = earlier.chain(recent.into_iter().map(Arc::unwrap_or_clone));
             all.for_each(|frame| self.push(frame, limits));
         } else {
+            if !stored.frames.is_empty() {
+                tracing::warn!(
+                    "the stored history does not lead to these records, so a new one begins"
+                );
+            }
             self.bytes = 0;
         }
         self.push(first, limits);

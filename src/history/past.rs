@@ -62,7 +62,7 @@ impl Past {
     /// The restart that `time` lies in. What changed during one is dated at its end.
     pub fn restart_at(&self, time: Timestamp) -> Option<Restart> {
         let mut all = self.restarts.iter().copied();
-        all.find(|each| each.after < time && time <= each.by)
+        all.find(|each| each.after <= time && time <= each.by)
     }
 
     /// The time of the change that would be undone next, if there is one.

@@ -93,6 +93,8 @@ pub enum Fact {
     NamespaceLabels(Labels),
     /// It stands for the Namespace itself, in the Namespace's own source, and so is of no aspect.
     AnnotatedNamespace(NamespaceRules),
+    /// The same for one whose names are not served. Its rules still count.
+    UnservedNamespace(NamespaceRules),
 }
 
 /// How a Service is reached from outside: its `externalIPs`, and its load balancers.
@@ -134,7 +136,7 @@ impl Fact {
             Self::Zones(_) => Aspect::Zones,
             Self::PodNames(_) => Aspect::PodNames,
             Self::NamespaceLabels(_) => Aspect::NamespaceLabels,
-            Self::AnnotatedNamespace(_) => return None,
+            Self::AnnotatedNamespace(_) | Self::UnservedNamespace(_) => return None,
         })
     }
 }
@@ -224,6 +226,7 @@ mod tests {
                 visible_to: Some([Label::LOCAL].into()),
                 outside_names: Some(["a.test".parse().unwrap()].into()),
             }),
+            Fact::UnservedNamespace(NamespaceRules::default()),
         ];
         let stored = facts.map(|fact| BASE64.encode(crate::model::encode(&fact)));
         let released = [
@@ -235,6 +238,7 @@ mod tests {
             "gahQb2ROYW1lc5GSgaJWNJTMwAACAaVsb2NhbA",
             "ga9OYW1lc3BhY2VMYWJlbHOkawB2AA",
             "gbJBbm5vdGF0ZWROYW1lc3BhY2WSkaVsb2NhbJHECAFhBHRlc3QA",
+            "gbFVbnNlcnZlZE5hbWVzcGFjZZLAwA",
         ];
         assert_eq!(stored, released);
     }

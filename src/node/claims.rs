@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub enum Effect {
     /// Isolation keeps it from every client.
     Ignored,
-    /// It is served, and the cluster has no such Namespace. So `example` in `com` is answered in
+    /// It is served, and the cluster has no such namespace. So `example` in `com` is answered in
     /// place of `example.com`.
     Shadowing,
     /// It is served, in a Namespace of the cluster.

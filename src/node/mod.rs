@@ -29,7 +29,7 @@ pub use open::max_watchers;
 pub use server::{Embedding, Server, check};
 
 use crate::config::{DomainsTls, NeedsPersistence};
-use crate::history::{History, Keeper};
+use crate::history::{self, History, Keeper};
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
 use crate::plugins::ServiceZones;
@@ -81,6 +81,9 @@ impl Node {
 
     /// Has the history written to `directory` whenever the node has that for its log.
     fn keep_history(self: &Arc<Self>, directory: &Path) -> io::Result<Option<Keeper>> {
+        if self.history.is_none() && self.replica().has_directory() {
+            history::discard(directory)?;
+        }
         let node = Arc::downgrade(self);
         let may_write = move || {
             node.upgrade()

@@ -283,8 +283,9 @@ impl Server {
     }
 
     /// Applies all of `config`, or nothing.
-    pub fn reconfigure(&mut self, config: Config) -> Result<(), ConfigError> {
+    pub fn reconfigure(&mut self, mut config: Config) -> Result<(), ConfigError> {
         config.check()?;
+        config.clients.were_isolated = self.config.clients.need_watches();
         if let Some(what) = self.config.needs_restart(&config) {
             return Err(ConfigError::NeedsRestart(what));
         }

@@ -60,8 +60,8 @@ pub struct ClientInfo<'a> {
     pub(super) wants_authentic: bool,
     pub(super) may_forward: bool,
     pub(super) is_over_rate: bool,
-    /// It stands for no client on the network, and so sees everything.
-    is_anonymous: bool,
+    /// Who it is, if the index of pods need not be asked.
+    viewer: Option<Viewer<'a>>,
     network_class: NetworkClass,
     /// That of the question. Only replies of class IN are cached.
     pub(super) class: DNSClass,
@@ -85,18 +85,19 @@ impl<'a> ClientInfo<'a> {
             wants_authentic: false,
             may_forward: forwarder.is_some_and(|forwarder| forwarder.admits(address, is_pod)),
             is_over_rate: false,
-            is_anonymous: false,
+            viewer: None,
             network_class: pipeline.network_classes.of(address.to_canonical()),
             class: DNSClass::IN,
             packet: Packet::default(),
         }
     }
 
-    /// A client of which nothing is known, and which is therefore no pod.
+    /// A client of which nothing is known, and which is therefore no pod. It is on no network, so
+    /// isolation hides nothing from it.
     pub fn anonymous(pipeline: &Pipeline, may_forward: bool) -> Self {
         Self {
             may_forward,
-            is_anonymous: true,
+            viewer: Some(Viewer::Trusted),
             ..Self::new(pipeline, Ipv4Addr::UNSPECIFIED.into(), Protocol::Udp)
         }
     }
@@ -111,11 +112,18 @@ impl<'a> ClientInfo<'a> {
         self
     }
 
-    pub(super) fn viewer<'s>(&self, pipeline: &Pipeline, snapshot: &'s Snapshot<'_>) -> Viewer<'s> {
-        match self.is_anonymous {
-            true => Viewer::Trusted,
-            false => pipeline.clients.viewer(self.address, snapshot),
-        }
+    /// Says who it is, for one snapshot of the store.
+    pub fn known_as(self, viewer: Option<Viewer<'a>>) -> Self {
+        Self { viewer, ..self }
+    }
+
+    #[inline]
+    pub(super) fn viewer<'s>(
+        &'s self,
+        pipeline: &Pipeline,
+        snapshot: &'s Snapshot<'_>,
+    ) -> Viewer<'s> {
+        (self.viewer).unwrap_or_else(|| pipeline.clients.viewer(self.address, snapshot))
     }
 
     /// Adds the AD and CD bits of the query's header.
@@ -158,6 +166,7 @@ impl<'a> ClientInfo<'a> {
     pub(super) fn to_owned(&self) -> ClientInfo<'static> {
         ClientInfo {
             options: Cow::Owned(self.options.to_vec()),
+            viewer: (self.viewer == Some(Viewer::Trusted)).then_some(Viewer::Trusted),
             ..*self
         }
     }

@@ -9,7 +9,7 @@ use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 
-use super::{ClientInfo, Context, Pace, Pipeline, Progress, Question, Resolution};
+use super::{Cause, ClientInfo, Context, Pace, Pipeline, Progress, Question, Resolution};
 use crate::history::{Past, Restart};
 use crate::model::{NameRef, ObjectKey, Operation, Timestamp};
 use crate::store::Basis;
@@ -22,6 +22,8 @@ const MAX_OBJECTS: usize = 20;
 pub struct Said {
     /// That of the first question.
     pub rcode: ResponseCode,
+    /// The name went to the upstreams, so `rcode` only stands in for their reply.
+    pub is_forwarded: bool,
     pub records: BTreeSet<String>,
 }
 
@@ -71,7 +73,7 @@ impl Asker {
     /// What is said of the name, and what each answer was built from.
     fn ask(&self, name: NameRef<'_>, types: &[RecordType]) -> (Said, Vec<Basis>) {
         let (snapshot, client) = (self.pipeline.store.snapshot(), self.client());
-        let (mut rcode, mut records, mut bases) = (None, BTreeSet::new(), Vec::new());
+        let (mut first, mut records, mut bases) = (None, BTreeSet::new(), Vec::new());
         for &qtype in types {
             let context = Context::new(
                 &self.pipeline,
@@ -81,15 +83,22 @@ impl Asker {
             );
             let mut answer = context.resolve(Question { name, qtype }).into_owned();
             answer.decode_records();
-            rcode.get_or_insert(answer.rcode);
+            first.get_or_insert((answer.rcode, answer.cause == Some(Cause::NO_HISTORY)));
             records.extend(answer.records.iter().map(ToString::to_string));
             // Who the client is counts too.
             self.client
                 .inspect(|address| context.store.depend_on_pods_at(*address));
             bases.push(context.store.basis());
         }
-        let rcode = rcode.unwrap_or(ResponseCode::NoError);
-        (Said { rcode, records }, bases)
+        let (rcode, is_forwarded) = first.unwrap_or((ResponseCode::NoError, false));
+        (
+            Said {
+                rcode,
+                is_forwarded,
+                records,
+            },
+            bases,
+        )
     }
 
     fn is_outdated(&self, bases: &[Basis]) -> bool {
@@ -174,7 +183,8 @@ impl Hindsight {
                 objects.reverse();
                 alterations.push(Alteration {
                     after: std::mem::replace(&mut said, before.clone()),
-                    during: past.restart_at(at),
+                    // The last change before a restart has its true time.
+                    during: past.restart_at(at).filter(|restart| restart.after < at),
                     at,
                     before,
                     objects,

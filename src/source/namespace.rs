@@ -44,38 +44,82 @@ fn rules(annotations: &Field<'_>, flaws: &mut Vec<FieldError>) -> NamespaceRules
     }
     let namespaces = "namespaces with commas between them, and until then no other sees this one";
     let domains = "domains with commas between them, and until then its pods get no outside name";
-    let rules = NamespaceRules {
+    NamespaceRules {
         visible_to: list(annotations, (KNOWN[0], namespaces), flaws),
         outside_names: list(annotations, (KNOWN[1], domains), flaws),
+    }
+}
+
+fn is_rule(key: &str) -> bool {
+    KNOWN.iter().any(|known| known.eq_ignore_ascii_case(key))
+}
+
+/// Whether a key is one of the two, or seems to be meant as one.
+fn resembles_a_rule(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let has_a_word = key.contains("visib") || key.contains("outside");
+    (key.contains("bcsdns") && has_a_word)
+        || KNOWN
+            .iter()
+            .any(|known| strsim::osa_distance(known, &key) <= 3)
+}
+
+/// A rule that is misspelled or in the wrong place leaves the namespace open, so each is reported.
+fn stray_rules(metadata: &Field<'_>) -> Vec<FieldError> {
+    let inner = ["annotations", "annotation", "labels"].map(|key| (key, metadata.get(key).ok()));
+    let inner = inner
+        .into_iter()
+        .filter_map(|(key, field)| Some((key == "annotations", field?)));
+    let mut flaws = Vec::new();
+    for (is_the_place, field) in inner.chain([(false, *metadata)]) {
+        let is_stray = |key: &&str| resembles_a_rule(key) && !(is_the_place && is_rule(key));
+        flaws.extend(
+            field
+                .keys()
+                .filter(is_stray)
+                .map(|key| FieldError::StrayRule {
+                    path: field.to_string(),
+                    key: key.into(),
+                    known: KNOWN.join(" and "),
+                }),
+        );
+    }
+    flaws
+}
+
+/// Whether an object of any kind has either annotation.
+pub(super) fn has_rules(root: &Field<'_>) -> bool {
+    let has = |metadata: Field<'_>| {
+        metadata
+            .get("annotations")
+            .is_ok_and(|it| it.keys().any(is_rule))
     };
-    let is_misspelled = |key: &&str| {
-        let distances = KNOWN.map(|known| strsim::osa_distance(known, &key.to_ascii_lowercase()));
-        matches!(distances.into_iter().min(), Some(1..=3))
-    };
-    flaws.extend(annotations.keys().filter(is_misspelled).map(|key| {
-        FieldError::UnknownAnnotation {
-            key: key.into(),
-            known: KNOWN.join(" and "),
-        }
-    }));
-    rules
+    root.get("metadata").is_ok_and(has)
 }
 
 pub(super) fn read(root: &Field<'_>, intake: &Intake, flaws: &mut Vec<FieldError>) -> Reading {
     let metadata = root.get("metadata")?;
     let name: Label = required(&metadata.get("name")?)?;
-    if !intake.takes_namespace(&name) {
-        return Ok(None);
-    }
     let rules = rules(&metadata.get("annotations")?, flaws);
-    Ok(Some(match rules == NamespaceRules::default() {
-        true => Object::Namespace(name),
-        false => Object::from(Detail {
-            namespace: name.clone(),
+    flaws.extend(stray_rules(&metadata));
+    let fact = match (
+        intake.takes_namespace(&name),
+        rules == NamespaceRules::default(),
+    ) {
+        (true, true) => return Ok(Some(Object::Namespace(name))),
+        (false, true) => return Ok(None),
+        (true, false) => Fact::AnnotatedNamespace(rules),
+        (false, false) => Fact::UnservedNamespace(rules),
+    };
+    let namespace = name.clone();
+    Ok(Some(
+        Detail {
+            namespace,
             name,
-            fact: Fact::AnnotatedNamespace(rules),
-        }),
-    }))
+            fact,
+        }
+        .into(),
+    ))
 }
 
 #[cfg(test)]
@@ -131,6 +175,22 @@ mod tests {
             ("{bcsdns/outside-names: 'a.test,.'}", "-|", "no outside"),
             ("bcsdns/visible-to=a", "|", "expected a mapping"),
             ("{bcsdns/visibleTo: a}", "-|-", "has no effect"),
+            ("{bcsdns.example/visible-to: a}", "-|-", "has no effect"),
+            (
+                "{}, labels: {bcsdns/visible-to: a}",
+                "-|-",
+                "in metadata.labels",
+            ),
+            (
+                "{}, annotation: {bcsdns/visible-to: a}",
+                "-|-",
+                "has no effect",
+            ),
+            (
+                "null, bcsdns/outside-names: a",
+                "-|-",
+                "in metadata has no effect",
+            ),
         ] {
             let (lists, problem) = read(annotations);
             assert_eq!(lists, expected, "{annotations}");

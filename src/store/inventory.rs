@@ -7,6 +7,9 @@ use super::view::View;
 use super::{PodFilter, PodRef, ServiceRef, Synced};
 use crate::model::{Cluster, Platform, ServiceKey, entries_from};
 
+/// How many services of a claimed namespace are looked at for one that is its own.
+const MAX_NEIGHBOURS: usize = 16;
+
 /// A pod, with the services whose answers have it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PodState {
@@ -47,12 +50,22 @@ impl Inventory {
             .map(|pod| self.0.state_of(pod))
     }
 
-    /// The services that only objects of other namespaces claim, each with whether its cluster has
-    /// a Namespace of the claimed name.
+    /// The services that only objects of other namespaces claim, each with whether the claimed
+    /// namespace is one of its cluster. Where Namespaces are not watched, its own services show that.
     pub fn foreign_services(&self) -> impl Iterator<Item = (ServiceRef<'_>, bool)> {
         self.0.foreign.into_iter().map(|(key, service)| {
             let namespace = (key.cluster().clone(), key.namespace().clone());
-            let exists = self.0.namespaces.get(&namespace).is_some();
+            let first = ServiceKey::lowest(
+                key.cluster().clone(),
+                Platform::Bcs,
+                Some(key.namespace().clone()),
+            );
+            let is_beside = |other: &ServiceKey| {
+                (other.cluster(), other.namespace()) == (key.cluster(), key.namespace())
+            };
+            let exists = self.0.namespaces.get(&namespace).is_some()
+                || (entries_from(&self.0.by_namespace, &first).take(MAX_NEIGHBOURS))
+                    .any(|(other, service)| is_beside(other) && !service.is_foreign());
             (ServiceRef::borrowed(service), exists)
         })
     }

@@ -5,6 +5,7 @@
 //! notes what it looked at, so that a reply built from it can later be checked for freshness. It
 //! gives out views such as [`ServiceRef`], and never the records as they are laid out here.
 
+mod clients;
 mod details;
 mod feed;
 mod fork;

@@ -4,26 +4,22 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::details::Subject;
 use super::sight::Sight;
 use super::stamps::{Basis, Slot, Topic};
 use super::view::{Path, View};
-use super::{Member, PodRef, Rules, ServiceRef, Store, Synced, Viewer, ZoneIndex};
+use super::{Member, PodRef, Rules, ServiceRef, Store, Synced, ZoneIndex};
 use crate::model::{
     Aspect, Cluster, DomainEntry, Fact, Label, NameRef, Object, ObjectId, ObjectKey, Platform,
-    ServiceKey, ServiceKeyRef, Timestamp, entries_from,
+    ServiceKey, ServiceKeyRef, entries_from,
 };
-
-/// Among more starting pods than this, one is taken to be favoured by some rule.
-const MAX_STARTING: usize = 128;
 
 /// The store at one generation or later. Holding one blocks nobody.
 pub struct Snapshot<'a> {
     store: &'a Store,
-    view: arc_swap::Guard<Arc<View>>,
+    pub(super) view: arc_swap::Guard<Arc<View>>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -42,39 +38,6 @@ impl<'a> Snapshot<'a> {
         }
     }
 
-    /// The pod that a client is, unless that is in doubt: its address is a node's, or two pods have it.
-    pub fn pod_of(&self, client: IpAddr) -> Option<&PodRef> {
-        let only = self.view.pods.holders(client.to_canonical()).exactly_one();
-        only.ok().filter(|pod| !pod.host_network)
-    }
-
-    /// Whose rules hold for a client. `is_trusted` is asked only if no pod has the address as its own.
-    pub fn viewer(&self, client: IpAddr, is_trusted: impl FnOnce() -> bool) -> Viewer<'_> {
-        let own = self
-            .view
-            .pods
-            .holders(client)
-            .filter(|pod| !pod.host_network);
-        let mut namespaces = own.map(|pod| pod.namespace());
-        match namespaces.next() {
-            Some(first) if namespaces.all(|other| other == first) => Viewer::Pod(first),
-            None if is_trusted() => Viewer::Trusted,
-            _ => Viewer::Unknown,
-        }
-    }
-
-    /// Whether the index may be about to say which pod has an unknown client's address: two pods
-    /// have it now, or it is no node's and a pod that would get more has yet to report its own.
-    pub fn may_soon_know(&self, client: IpAddr) -> bool {
-        let View { pods, rules, .. } = &**self.view;
-        let matters =
-            |(count, pod): (_, &PodRef)| count == MAX_STARTING || rules.favour(pod.namespace());
-        match pods.holders(client).next() {
-            Some(pod) => !pod.host_network,
-            None => pods.starting().enumerate().any(matters),
-        }
-    }
-
     pub fn rules(&self) -> &Rules {
         &self.view.rules
     }
@@ -85,25 +48,19 @@ impl<'a> Snapshot<'a> {
         all.map(|(_, service)| ServiceRef::borrowed(service))
     }
 
-    /// The pod that had an address at `time`, or else the one that has it now, as a pod's first
-    /// queries come before the index has it.
-    pub fn pod_at(&self, address: IpAddr, time: Timestamp) -> Option<&PodRef> {
-        let tenancies = self.view.pods.tenancies(address);
-        let then = tenancies
-            .filter(|(_, each)| each.covers(time))
-            .max_by_key(|(_, each)| each.since);
-        (then.map(|(pod, _)| pod)).or_else(|| self.view.pods.holders(address).next())
-    }
-
-    /// Whether some pod gave up this address after `time`.
-    pub fn changed_hands_after(&self, address: IpAddr, time: Timestamp) -> bool {
-        let mut tenancies = self.view.pods.tenancies(address.to_canonical());
-        tenancies.any(|(_, each)| each.until.is_some_and(|until| until > time))
-    }
-
     /// Whether a reply built on `basis` is still right.
     pub fn holds(&self, basis: &Basis) -> bool {
         self.store.stamps.holds(basis)
+    }
+
+    /// The same for what was read of pods in this snapshot or an earlier one. It moves `basis` up
+    /// to this snapshot, so until the next write, asking again reads nothing else.
+    pub fn renew(&self, basis: &mut Basis) -> bool {
+        let is_older = basis.generation < self.view.generation;
+        if is_older && self.holds(basis) {
+            basis.generation = self.view.generation;
+        }
+        basis.generation == self.view.generation
     }
 }
 

@@ -308,10 +308,12 @@ impl Writer {
     }
 
     fn apply_detail(&mut self, key: &ObjectKey, detail: Detail, step: isize) {
-        if let Fact::AnnotatedNamespace(rules) = detail.fact {
+        if let Fact::AnnotatedNamespace(_) = detail.fact {
+            self.count_namespace(key, &detail.namespace, step);
+        }
+        if let Fact::AnnotatedNamespace(rules) | Fact::UnservedNamespace(rules) = detail.fact {
             // Rules seldom change, so it is cheaper to outdate every reply than to have each note them.
             self.stamp(Topic::Layout);
-            self.count_namespace(key, &detail.namespace, step);
             let annotated = Annotated {
                 namespace: detail.namespace,
                 object: key.clone(),

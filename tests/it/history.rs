@@ -206,12 +206,22 @@ fn the_commands_show_a_names_changes_when_it_was_deleted_and_where_the_history_b
             .run("explain web.shop.svc --at noon")
             .contains("such as 2026-01-31T12:00:00Z")
     );
+
+    stop(server);
+    let file = home.path().join("data/history");
+    let whole = std::fs::read(&file).unwrap();
+    std::fs::write(&file, &whole[..whole.len() - 1]).unwrap();
+    let server = home.serve_zones(&[]);
+    assert_eq!(server.logged("cut off or damaged").len(), 1);
+    assert_eq!(server.run("history web.shop.svc"), table);
     drop(server);
+    let server = home.serve_zones(&["--history-size=0"]);
     assert!(
-        home.serve_zones(&["--history-size=0"])
+        server
             .run("history web.shop.svc")
             .contains("keeps no history")
     );
+    wait_for(false, || file.exists());
 }
 
 #[test]

@@ -110,6 +110,11 @@ fn replies_are_shown_and_flushed_by_name_or_domain_on_one_node_or_in_the_group()
             .unwrap_err()
             .contains("required")
     );
+    assert!(
+        group.nodes["a"]
+            .run("cache flush *.one.test")
+            .contains("a domain stands for")
+    );
     assert_eq!(group.nodes["a"].request("DELETE", "/v1/cache").0, 400);
 }
 

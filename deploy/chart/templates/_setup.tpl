@@ -52,7 +52,7 @@ What follows from the values and the cluster, as JSON:
 {{- /* An upgrade with --reuse-values has none of the values that are new. */ -}}
 {{- with .Values.isolation -}}
   {{- if .enabled }}{{ $_ := set $flags "isolation" (.audit | default false | ternary "audit" "enforce") }}{{ end -}}
-  {{- with .trustedClients }}{{ $_ := set $flags "trusted-clients" . }}{{ end -}}
+  {{- with include "bcsdns.text" (.trustedClients | default "") }}{{ $_ := set $flags "trusted-clients" . }}{{ end -}}
 {{- end -}}
 {{- if .Values.clusters.enabled }}{{ $_ := set $flags "watch-clusters" true }}{{ end -}}
 {{- if .Values.apiTokenSecret }}{{ $_ := set $flags "api-token-file" "/token/token" }}{{ end -}}

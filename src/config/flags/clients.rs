@@ -32,6 +32,7 @@ impl From<ClientFlags> for Clients {
             isolation: flags.isolation,
             trusted: given(flags.trusted_clients),
             rate_limit: flags.rate_limit,
+            were_isolated: false,
         }
     }
 }

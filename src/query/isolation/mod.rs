@@ -1,12 +1,14 @@
 //! What isolation adds to a lookup, besides the store's [hiding of names](crate::store::Reader):
 //! limits on outside names, care for pods that the index lacks, counters, the log and the trace.
 
+mod acquaintances;
 mod conditions;
 mod newcomers;
 mod refusals;
 
 use hickory_server::proto::op::ResponseCode;
 
+pub use acquaintances::Acquaintances;
 pub use conditions::Conditions;
 pub(super) use newcomers::Wait;
 
@@ -138,6 +140,9 @@ impl Context<'_> {
         let withheld = self.store.with_seen(|seen| seen.withheld.clone()).flatten();
         for refusal in withheld.map(Refusal::Hidden).into_iter().chain(refused) {
             if self.trace.is_none() && !self.pipeline.is_past {
+                if self.audits_a_newcomer(isolation, viewer) {
+                    return;
+                }
                 self.counts
                     .borrow_mut()
                     .push(isolation.refusals.counter(&refusal));
@@ -146,6 +151,13 @@ impl Context<'_> {
                 self.trace_own(name, || refusal.step(viewer, isolation.enforces));
             }
         }
+    }
+
+    /// Whether this is an audit, and isolation would have held the query for the client's pod. What
+    /// that pod gets is not known yet.
+    fn audits_a_newcomer(&self, isolation: &Isolation, viewer: Viewer<'_>) -> bool {
+        let wait = || (isolation.newcomers).wait_for(self.client.address, self.snapshot, self.now);
+        !isolation.enforces && viewer == Viewer::Unknown && wait().is_some()
     }
 
     /// An unknown client may be a pod that is newer than the index, and entitled to more. All its

@@ -35,6 +35,10 @@ pub enum FieldError {
     /// The field is written inside a mapping that it should be beside.
     #[error("{path} belongs at {proper}")]
     TooDeep { path: String, proper: String },
-    #[error("the annotation {} has no effect; there are {known}", quoted(.key))]
-    UnknownAnnotation { key: String, known: String },
+    #[error("{} in {path} has no effect; the rules are {known} in metadata.annotations", quoted(.key))]
+    StrayRule {
+        path: String,
+        key: String,
+        known: String,
+    },
 }

@@ -68,6 +68,44 @@ fn a_namespace_in_a_file_is_hidden_from_all_but_trusted_clients_and_a_reload_cha
         [&line["client"], &line["rule"], &line["namespace"]],
         ["127.0.9.2", "visible-to", "shop"]
     );
+
+    for (mode, expected) in [("enforce", "NXDOMAIN"), ("off", FOUND), ("", "NXDOMAIN")] {
+        home.write("Corefile", corefile(mode));
+        wait_for(expected, || ask(&server, "127.0.9.2", DB));
+    }
+    home.write(
+        "zones/shop.yaml",
+        manifests("").replace("kind: Namespace", "kind: Namepsace"),
+    );
+    wait_for(true, || {
+        server.source("zones")["rejected"]
+            .to_string()
+            .contains("Namepsace")
+    });
+    home.write(
+        "zones/web.yaml",
+        crate::support::endpoint("web", &["192.0.2.1"]),
+    );
+    wait_for("NOERROR 192.0.2.1", || {
+        ask(&server, "127.0.8.1", "web.shop")
+    });
+    assert_eq!(ask(&server, "127.0.9.2", DB), "NXDOMAIN");
+}
+
+#[test]
+fn the_outside_names_of_a_namespace_that_is_not_served_still_bind_unknown_clients() {
+    let (home, upstream) = (Home::new(), Upstream::start());
+    let lab = "{apiVersion: v1, kind: Namespace, metadata: {name: lab, annotations: {bcsdns/outside-names: example.org}}}";
+    home.write("zones/lab.yaml", lab);
+    let server = home.serve_zones(&[
+        "--upstream",
+        &upstream.flag(),
+        "--isolation",
+        "--namespaces=shop",
+    ]);
+    let answers = ["example.org", "example.net", "lab.svc.cluster.local"]
+        .map(|name| ask(&server, "127.0.9.1", name));
+    assert_eq!(answers, [OUTSIDE, "REFUSED; 15", "NXDOMAIN"]);
 }
 
 #[test]
@@ -97,6 +135,11 @@ fn a_claim_on_another_namespace_is_warned_of_and_with_isolation_ignored_and_repo
         server.logged("for the outside name example.com").len()
     });
     assert_eq!(claims(&server, "shadowing"), 1.0);
+    home.write(
+        "zones/own.yaml",
+        "{kind: endpoint, metadata: {name: own, namespace: com}}",
+    );
+    wait_for(1.0, || claims(&server, "served"));
     drop(server);
 
     let server = home.serve_zones(&[

@@ -161,6 +161,11 @@ fn an_audit_answers_everything_and_counts_what_each_rule_would_refuse() {
         "{reason}"
     );
     assert_eq!(counts(&paths), [4, 4]);
+
+    ask(&mut paths, STRANGER, "db.vault.svc.cluster.local");
+    paths.rig.apply(starting("shop", "new"));
+    ask(&mut paths, "10.9.2.1", "db.vault.svc.cluster.local");
+    assert_eq!(counts(&paths), [5, 4]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use super::scan::Contents;
 use super::text::MAX_FILE_BYTES;
 use crate::model::ObjectId;
 use crate::source::field::{Field, FieldError};
-use crate::source::{Conversion, Intake, KINDS, Kind, bcs, kubernetes};
+use crate::source::{Conversion, Intake, KINDS, Kind, bcs, kubernetes, namespace};
 
 const MAX_ITEMS: usize = 500_000;
 /// What aliases may add to a file, in values. The parser has the same limit for each document.
@@ -189,6 +189,7 @@ fn identify(value: &Value, intake: &Intake) -> Result<(String, Option<Conversion
             resembles_ours: kind.is_empty()
                 || matches!(&*api_version, "" | bcs::INNER_VERSION)
                 || KINDS.iter().any(|each| Some(each.group) == group)
+                || namespace::has_rules(&root)
                 || ["clusterIP", "clusterIPs", "externalName"]
                     .into_iter()
                     .any(has),

@@ -11,7 +11,11 @@ use crate::support::kube::Cluster;
 fn the_values_set_the_flags_and_give_the_right_to_list_pods() {
     for (values, mode, trusted) in [
         ("enabled=false", json!(null), json!(null)),
-        ("enabled=true", json!("enforce"), json!(null)),
+        (
+            "enabled=true,isolation.trustedClients={}",
+            json!("enforce"),
+            json!(null),
+        ),
         (
             "enabled=true,isolation.audit=true,isolation.trustedClients={192.0.2.0/24,fd00::/8}",
             json!("audit"),
