@@ -232,8 +232,9 @@ impl Pipeline {
         Ok(resolution)
     }
 
-    /// The lookup moves to the lane and waits for its pod at most once each, and fetches at most [`MAX_FETCHES`] times. Each
-    /// attempt starts afresh, so that the cluster's part of the answer is as of the last one.
+    /// The lookup moves to the lane and waits for its pod at most once each, and fetches at most
+    /// [`MAX_FETCHES`] times. Each attempt starts afresh, so that the cluster's part of the answer is
+    /// as of the last one.
     async fn finish(
         self: &Arc<Self>,
         question: Question<'_>,
