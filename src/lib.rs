@@ -39,6 +39,7 @@ mod forward;
 pub mod fuzz;
 mod history;
 mod http;
+mod kernel;
 mod lane;
 mod listen;
 mod metrics;

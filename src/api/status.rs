@@ -35,6 +35,8 @@ pub struct Status {
     clusters: Vec<ClusterStatus>,
     sources: Vec<SourceStatus>,
     upstreams: Vec<UpstreamStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernel: Option<crate::kernel::Status>,
     custom_messages: usize,
     /// It is `None` while there is none.
     history: Option<HistoryStatus>,
@@ -230,6 +232,7 @@ impl Status {
             clusters: std::iter::once(local).chain(members).collect(),
             sources,
             stateful_set: node.operator.as_ref().and_then(Operator::condition),
+            kernel: node.kernel.status(),
             custom_messages: records.count(&custom),
             history: extent.map(|(since, bytes)| HistoryStatus {
                 since: since.to_string(),

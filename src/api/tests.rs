@@ -42,6 +42,7 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
         state: Arc::clone(&rig.state),
         history: None,
         operator: None,
+        kernel: crate::kernel::Responder::new(&config(), &registry).unwrap(),
         metrics: Arc::new(ControlMetrics::register(&registry).unwrap()),
         registry,
         draining: AtomicBool::new(false),

@@ -30,6 +30,7 @@ pub use server::{Embedding, Server, check};
 
 use crate::config::{DomainsTls, NeedsPersistence};
 use crate::history::{self, History, Keeper};
+use crate::kernel::Responder;
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
 use crate::plugins::ServiceZones;
@@ -51,6 +52,7 @@ pub struct Node {
     pub reports: Vec<Arc<Report>>,
     pub roster: Arc<Roster>,
     pub operator: Option<Operator>,
+    pub kernel: Arc<Responder>,
     pub registry: Registry,
     pub metrics: Arc<ControlMetrics>,
     /// Set on the way to shutdown, while DNS still answers.

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use itertools::Itertools;
 use prometheus::Registry;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -18,6 +19,7 @@ use super::{Node, Settings, claims, notices, open};
 use crate::Error;
 use crate::config::{self, Config, ConfigError, NeedsPersistence, Routes};
 use crate::history::Keeper;
+use crate::kernel::Responder;
 use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
 use crate::plugins::External;
@@ -125,6 +127,7 @@ impl Server {
         shared.api = home.as_ref().map(|(api, _)| Arc::clone(api));
         let answering = Answering::new(&config, &shared, None).map_err(Error::setting)?;
 
+        let kernel = Responder::new(&config, &registry)?;
         let metrics = Arc::new(ControlMetrics::register(&registry)?);
         let objects = metrics.objects.clone();
         state.subscribe(move |event| {
@@ -206,6 +209,7 @@ impl Server {
             history,
             reports,
             roster,
+            kernel,
             registry,
             metrics,
             draining: AtomicBool::new(false),
@@ -251,6 +255,7 @@ impl Server {
             dns,
         };
         server.check_upstreams();
+        server.answer_in_kernel();
         server
             .config
             .all_warnings()
@@ -267,14 +272,19 @@ impl Server {
         std::mem::take(&mut self.http_sockets)
     }
 
+    /// The threads that answer queries.
+    fn query_runtime(&self) -> Handle {
+        let own = self.dns.as_ref().and_then(DnsServer::runtime);
+        own.cloned().unwrap_or_else(Handle::current)
+    }
+
+    fn answer_in_kernel(&self) {
+        (self.node.kernel).serve(&self.answering.listeners, &self.query_runtime());
+    }
+
     /// On the threads that answer queries, as queries reuse the connections that checks open.
     fn check_upstreams(&mut self) {
-        let current = tokio::runtime::Handle::current();
-        let runtime = self
-            .dns
-            .as_ref()
-            .and_then(DnsServer::runtime)
-            .unwrap_or(&current);
+        let runtime = self.query_runtime();
         let checks = self
             .answering
             .forwarder()
@@ -292,6 +302,7 @@ impl Server {
         let answering = Answering::new(&config, &self.shared, Some(&self.answering))?;
         let settings = answering.settings.clone();
         let earlier = std::mem::replace(&mut self.answering, answering);
+        self.answer_in_kernel();
         self.dns
             .iter()
             .for_each(|dns| dns.replace(self.answering.listeners.clone()));
@@ -335,6 +346,7 @@ impl Server {
 
     pub async fn shutdown(self) {
         self.drain();
+        self.node.kernel.stop();
         if let Some(operator) = &self.node.operator {
             operator.linger(&self.node.replica()).await;
         }

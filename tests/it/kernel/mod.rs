@@ -1,0 +1,1 @@
+//! The kernel responder, in network namespaces of the tests' own.
