@@ -19,7 +19,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 pub use api::{
-    Api, ApiAccess, ApiError, ApiLimits, ApiTls, Backoff, Informer, Kind, Mirror, Mirrored, crds,
+    Api, ApiAccess, ApiError, ApiLimits, ApiTls, Backoff, Informer, Kind, Reflected, Reflector,
+    crds,
 };
 #[cfg(test)]
 pub use details::kind_of as kind_of_details;

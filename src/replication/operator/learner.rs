@@ -36,10 +36,10 @@ impl Operator {
 
     /// Returns `None` once there is a leader, or a blank log if the pods have become another group.
     async fn search(&self, replica: &Replica) -> Option<Successor> {
-        let mut mirror = self.pods.subscribe();
+        let mut reflector = self.pods.subscribe();
         while replica.status().leader.is_none() {
-            self.set_seeds(replica, &mirror.borrow_and_update());
-            let pods = pods_of(&self.objects.set, &mirror.borrow());
+            self.set_seeds(replica, &reflector.borrow_and_update());
+            let pods = pods_of(&self.objects.set, &reflector.borrow());
             let survey = Survey::of(replica, &pods, self.peer.port(), |_| true).await;
             if is_stranded(&survey) && !replica.is_blank().await {
                 tracing::warn!("the voters are a new group; leaving the old one for it");
@@ -51,7 +51,7 @@ impl Operator {
                 }
                 sleep(RETRY_RENEWAL).await;
             }
-            let _ = timeout(INTERVAL, mirror.changed()).await;
+            let _ = timeout(INTERVAL, reflector.changed()).await;
         }
         None
     }

@@ -34,7 +34,7 @@ pub use workload::ordinal;
 use crate::metrics::ControlMetrics;
 use crate::model::SourceId;
 use crate::replication::{Guidance, Replica, Role, Successor};
-use crate::source::{Mirror, Mirrored};
+use crate::source::{Reflected, Reflector};
 use reconciler::Reconciler;
 use rollout::Trial;
 use workload::{Workload, WorkloadError, pods_of};
@@ -56,8 +56,8 @@ pub struct Operator {
     /// Those that this node is configured with.
     sources: Vec<SourceId>,
     metrics: Arc<ControlMetrics>,
-    sets: Mirror,
-    pods: Mirror,
+    sets: Reflector,
+    pods: Reflector,
     condition: watch::Sender<Condition>,
     trial: Mutex<Trial>,
 }
@@ -72,12 +72,12 @@ impl Operator {
     ) -> Self {
         let (namespace, all) = (Some(objects.namespace.as_str()), watcher::Config::default);
         Self {
-            sets: Mirror::new(
+            sets: Reflector::new(
                 ApiResource::erase::<StatefulSet>(&()),
                 namespace,
                 all().fields(&format!("metadata.name={}", objects.set)),
             ),
-            pods: Mirror::new(
+            pods: Reflector::new(
                 ApiResource::erase::<Pod>(&()),
                 namespace,
                 all().labels("statefulset.kubernetes.io/pod-name"),
@@ -129,7 +129,7 @@ impl Operator {
         }
     }
 
-    fn set_seeds(&self, replica: &Replica, pods: &Mirrored) {
+    fn set_seeds(&self, replica: &Replica, pods: &Reflected) {
         let addresses = pods_of(&self.objects.set, pods)
             .into_values()
             .filter_map(|pod| pod.address);

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use kube::ResourceExt;
 
-use crate::source::Mirrored;
+use crate::source::Reflected;
 
 const PAUSE_ANNOTATION: &str = "bcsdns/paused";
 const REVISION_LABEL: &str = "controller-revision-hash";
@@ -54,7 +54,7 @@ pub fn ordinal(set: &str, pod: &str) -> Option<u64> {
         .filter(|number: &u64| number.to_string() == digits)
 }
 
-pub fn pods_of(set: &str, pods: &Mirrored) -> Pods {
+pub fn pods_of(set: &str, pods: &Reflected) -> Pods {
     let own = pods
         .objects
         .iter()
@@ -77,7 +77,7 @@ pub fn pods_of(set: &str, pods: &Mirrored) -> Pods {
 
 impl Workload {
     /// Fails unless both are current: what is known from before a failure may have been undone since.
-    pub fn of(name: &str, sets: &Mirrored, pods: &Mirrored) -> Result<Self, WorkloadError> {
+    pub fn of(name: &str, sets: &Reflected, pods: &Reflected) -> Result<Self, WorkloadError> {
         if let Some(error) = sets.error.as_ref().or(pods.error.as_ref()) {
             return Err(WorkloadError::Unreadable(error.clone()));
         }

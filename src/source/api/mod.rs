@@ -12,8 +12,8 @@ mod error;
 mod informer;
 mod json;
 mod list;
-mod mirror;
 mod pulse;
+mod reflector;
 mod throttle;
 mod watch;
 
@@ -27,7 +27,7 @@ pub use connect::{
 pub use crd::crds;
 pub use error::ApiError;
 pub use informer::Informer;
-pub use mirror::{Mirror, Mirrored};
+pub use reflector::{Reflected, Reflector};
 pub use throttle::ApiLimits;
 
 use super::{Conversion, Intake};

@@ -15,7 +15,7 @@ use super::load::load;
 use super::text::{self, ReadError};
 use super::{RETRY, scan};
 use crate::model::SourceId;
-use crate::source::{Api, Intake, Mirror, Publisher, SinkError, Source};
+use crate::source::{Api, Intake, Publisher, Reflector, SinkError, Source};
 
 const LABEL: &str = "bcsdns/zone";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -57,8 +57,8 @@ fn read(name: &str, map: &DynamicObject, intake: &Intake) -> Vec<(String, scan::
 }
 
 impl ConfigMaps {
-    fn mirror(&self) -> Mirror {
-        Mirror::new(
+    fn reflector(&self) -> Reflector {
+        Reflector::new(
             ApiResource::erase::<ConfigMap>(&()),
             Some(&self.namespace),
             watcher::Config::default().labels(LABEL),
@@ -67,14 +67,16 @@ impl ConfigMaps {
 
     async fn follow(
         &self,
-        mirror: &Mirror,
+        reflector: &Reflector,
         publisher: &Publisher<'_>,
     ) -> Result<Infallible, SinkError> {
-        let (mut mirrored, mut loaded) =
-            (mirror.subscribe(), None::<BTreeMap<_, Arc<DynamicObject>>>);
+        let (mut reflected, mut loaded) = (
+            reflector.subscribe(),
+            None::<BTreeMap<_, Arc<DynamicObject>>>,
+        );
         loop {
-            let _ = timeout(RETRY, mirrored.changed()).await;
-            let now = mirrored.borrow_and_update().clone();
+            let _ = timeout(RETRY, reflected.changed()).await;
+            let now = reflected.borrow_and_update().clone();
             match &now.error {
                 Some(error) => publisher.report.failed(&std::io::Error::other(&**error)),
                 None => publisher.report.recovered(),
@@ -129,14 +131,17 @@ impl Source for ConfigMaps {
     }
 
     async fn probe(&self) -> bool {
-        self.mirror().check(&self.api, PROBE_TIMEOUT).await.is_ok()
+        self.reflector()
+            .check(&self.api, PROBE_TIMEOUT)
+            .await
+            .is_ok()
     }
 
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
-        let mirror = self.mirror();
+        let reflector = self.reflector();
         tokio::select! {
-            never = mirror.run(&self.api) => Ok(never),
-            stopped = self.follow(&mirror, publisher) => stopped,
+            never = reflector.run(&self.api) => Ok(never),
+            stopped = self.follow(&reflector, publisher) => stopped,
         }
     }
 }

@@ -9,7 +9,7 @@ use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 
 use super::MemberOptions;
 use crate::model::{Label, MemberOrigin, NameError, ObjectId, quoted};
-use crate::source::api::Mirrored;
+use crate::source::api::Reflected;
 
 pub const ID_LABEL: &str = "bcsdns/cluster-id";
 /// Each takes six connections.
@@ -65,10 +65,10 @@ pub struct Claims {
 
 /// Those that are served first and then the oldest, so that no other object of the kind can take a member over.
 fn in_order(
-    mirrored: &Mirrored,
+    reflected: &Reflected,
     is_served: impl Fn(&DynamicObject) -> bool,
 ) -> impl Iterator<Item = &DynamicObject> {
-    let all = mirrored.objects.values().map(|object| &**object);
+    let all = reflected.objects.values().map(|object| &**object);
     all.sorted_by_key(|object| {
         (
             !is_served(object),
@@ -85,8 +85,8 @@ impl Claims {
     /// `stored` gives the origin that a member has in the records.
     pub fn of(
         options: &MemberOptions,
-        clusters: &Mirrored,
-        secrets: &Mirrored,
+        clusters: &Reflected,
+        secrets: &Reflected,
         stored: impl Fn(&Label) -> Option<MemberOrigin>,
     ) -> Self {
         let stored = |id: &str| stored(&id.parse().ok()?);

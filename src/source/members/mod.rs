@@ -19,7 +19,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::ApiResource;
 use kube::runtime::watcher;
 
-use super::api::Mirror;
+use super::api::Reflector;
 use super::{Api, Intake, Kind, Report, Sink, SinkError};
 use crate::metrics::ControlMetrics;
 use crate::model::{Command, Label, SourceId};
@@ -90,13 +90,13 @@ impl Members {
     /// Reconciles every member, and then each that changes, until the sink fails.
     pub async fn run(&self, sink: Arc<dyn MemberSink>) -> Result<Infallible, SinkError> {
         let home = self.options.home.as_ref();
-        let clusters = Mirror::new(claims::cluster_resource(), None, watcher::Config::default());
-        let secrets = Mirror::new(
+        let clusters = Reflector::new(claims::cluster_resource(), None, watcher::Config::default());
+        let secrets = Reflector::new(
             ApiResource::erase::<Secret>(&()),
             home.map(|(_, namespace)| namespace.as_str()),
             watcher::Config::default().labels(claims::ID_LABEL),
         );
-        let mirrors = async {
+        let reflectors = async {
             match home {
                 Some((api, _)) => tokio::join!(clusters.run(api), secrets.run(api)).0,
                 None => std::future::pending().await,
@@ -104,7 +104,7 @@ impl Members {
         };
         let controller = Controller::new(self, sink, [clusters.subscribe(), secrets.subscribe()]);
         tokio::select! {
-            never = mirrors => Ok(never),
+            never = reflectors => Ok(never),
             stopped = controller.run() => stopped,
         }
     }

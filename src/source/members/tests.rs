@@ -5,7 +5,7 @@ use super::claims::{Claims, Credentials};
 use super::health::{Sighting, judge};
 use super::*;
 use crate::model::{Health, MemberOrigin, Timestamp};
-use crate::source::api::Mirrored;
+use crate::source::api::Reflected;
 
 const SECRET: &str = "s3cret-t0ken-of-some-length";
 
@@ -159,7 +159,7 @@ fn options(files: Vec<(Label, PathBuf)>) -> MemberOptions {
 
 #[test]
 fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_served_or_older_secret_counts() {
-    let mirrored = |objects: &[(&str, &str, u32)]| {
+    let reflected = |objects: &[(&str, &str, u32)]| {
         let object = |(name, id, year): &(&str, &str, u32)| {
             let metadata = json!({"name": name, "labels": {claims::ID_LABEL: id}, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
             (
@@ -167,19 +167,19 @@ fn of_two_claims_to_an_id_the_flag_then_the_cluster_then_the_served_or_older_sec
                 Arc::new(serde_json::from_value(json!({ "metadata": metadata })).unwrap()),
             )
         };
-        Mirrored {
+        Reflected {
             objects: objects.iter().map(object).collect(),
-            ..Mirrored::default()
+            ..Reflected::default()
         }
     };
     let options = options(vec![("a".parse().unwrap(), "a.yaml".into())]);
-    let clusters = mirrored(&[
+    let clusters = reflected(&[
         ("a", "", 2020),
         ("b", "", 2024),
         ("x.y", "", 2020),
         ("local", "", 2020),
     ]);
-    let secrets = mirrored(&[
+    let secrets = reflected(&[
         ("b", "B", 2020),
         ("c-new", "c", 2024),
         ("c-old", "c", 2020),
@@ -296,14 +296,14 @@ fn the_cluster_that_kubecube_runs_in_is_no_member_and_no_problem() {
         ("east", json!({"isMemberCluster": true})),
         ("west", json!({})),
     ];
-    let clusters = Mirrored {
+    let clusters = Reflected {
         objects: specs.map(cluster).into(),
-        ..Mirrored::default()
+        ..Reflected::default()
     };
     let claims = Claims::of(
         &options(Vec::new()),
         &clusters,
-        &Mirrored::default(),
+        &Reflected::default(),
         |_| None,
     );
     assert!(claims.by_id.keys().map(Label::as_str).eq(["east", "west"]));

@@ -22,7 +22,7 @@ use super::claims::{Claim, Claims, Credentials, cluster_resource};
 use super::scout::Scout;
 use super::{MemberSink, Members, kubeconfig};
 use crate::model::{Cluster, Label, MemberCluster, MemberOrigin};
-use crate::source::api::Mirrored;
+use crate::source::api::Reflected;
 use crate::source::{Informer, Publisher, Report, SinkError, Source};
 
 /// How many members are started or stopped at once, and how often one of them.
@@ -50,7 +50,7 @@ pub struct Controller<'a> {
     members: &'a Members,
     sink: Arc<dyn MemberSink>,
     /// Of Clusters and of Secrets.
-    mirrors: [watch::Receiver<Mirrored>; 2],
+    reflectors: [watch::Receiver<Reflected>; 2],
     claims: ArcSwap<Claims>,
     /// Held while states are written, so that a removed member's is not written again. It is never
     /// held while a member connects.
@@ -61,12 +61,12 @@ impl<'a> Controller<'a> {
     pub fn new(
         members: &'a Members,
         sink: Arc<dyn MemberSink>,
-        mirrors: [watch::Receiver<Mirrored>; 2],
+        reflectors: [watch::Receiver<Reflected>; 2],
     ) -> Self {
         Self {
             members,
             sink,
-            mirrors,
+            reflectors,
             claims: ArcSwap::default(),
             followers: Mutex::default(),
         }
@@ -109,7 +109,7 @@ impl<'a> Controller<'a> {
         keys: Writer<DynamicObject>,
     ) -> impl Stream<Item = Result<ObjectRef<DynamicObject>, Infallible>> + Send {
         let rounds = stream::unfold(
-            (keys, self.mirrors.clone(), true),
+            (keys, self.reflectors.clone(), true),
             move |(mut keys, [mut clusters, mut secrets], is_first)| async move {
                 loop {
                     let claims = Claims::of(

@@ -54,9 +54,9 @@ impl Controller<'_> {
     /// Reports how the lists fare. Returns whether the members are known as well as they can be.
     fn is_informed(&self, claims: &Claims) -> bool {
         let error = self
-            .mirrors
+            .reflectors
             .iter()
-            .find_map(|mirror| mirror.borrow().error.clone());
+            .find_map(|reflector| reflector.borrow().error.clone());
         let (report, error) = (&self.members.report, error.as_ref());
         match error {
             Some(error) if report.error().as_ref() != Some(error) => {

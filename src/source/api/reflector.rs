@@ -29,7 +29,7 @@ const RELIST: Duration = Duration::from_secs(60);
 const ETCD_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub struct Mirrored {
+pub struct Reflected {
     /// By name. They stay through a failure.
     pub objects: BTreeMap<String, Arc<DynamicObject>>,
     /// They have been listed, so one that is not among them does not exist.
@@ -41,9 +41,9 @@ pub struct Mirrored {
     pub error: Option<String>,
 }
 
-pub struct Mirror {
+pub struct Reflector {
     collection: Collection,
-    state: watch::Sender<Mirrored>,
+    state: watch::Sender<Reflected>,
 }
 
 type Entry = (String, Arc<DynamicObject>);
@@ -57,7 +57,7 @@ fn read(object: &RawValue) -> Result<(Version, Entry), ApiError> {
     Ok((version, (object.name_any(), Arc::new(object))))
 }
 
-impl Mirror {
+impl Reflector {
     /// Only the selectors of `selection` count.
     pub fn new(resource: ApiResource, namespace: Option<&str>, selection: watcher::Config) -> Self {
         let labels = selection.label_selector.map(|it| ("labelSelector", it));
@@ -72,8 +72,8 @@ impl Mirror {
         }
     }
 
-    /// It stays empty unless the mirror [runs](Self::run).
-    pub fn subscribe(&self) -> watch::Receiver<Mirrored> {
+    /// It stays empty unless the reflector [runs](Self::run).
+    pub fn subscribe(&self) -> watch::Receiver<Reflected> {
         self.state.subscribe()
     }
 
@@ -171,7 +171,7 @@ impl Mirror {
             });
             let watcher = Caller::new(api, &alarms.watch);
             let mut watch = Following {
-                mirror: self,
+                reflector: self,
                 events: super::watch::watch(watcher, &self.collection, list.version, read),
                 cursor: list.version,
                 backoff,
@@ -198,7 +198,7 @@ impl Mirror {
 }
 
 struct Following<'a> {
-    mirror: &'a Mirror,
+    reflector: &'a Reflector,
     events: Events<'a, Entry>,
     cursor: Version,
     backoff: &'a mut Backoff,
@@ -217,7 +217,7 @@ impl Following<'_> {
                 (self.cursor, *self.backoff) = (self.cursor.max(version), Backoff::default());
             }
             if let Event::Changed(operation, _, (name, object)) = event {
-                self.mirror.state.send_modify(|state| {
+                self.reflector.state.send_modify(|state| {
                     match operation {
                         Operation::Delete => state.objects.remove(&name),
                         _ => state.objects.insert(name, object),
