@@ -30,7 +30,7 @@ impl Connection {
     ) -> io::Result<Self> {
         let handshake = http1::handshake(TokioIo::new(stream)).await;
         let (sender, driver) = handshake.map_err(|error| cause(&error))?;
-        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver.with_upgrades()));
         Ok(Self { sender, _driver })
     }
 

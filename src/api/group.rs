@@ -59,7 +59,9 @@ pub fn take_requests(node: &Arc<Node>) {
         let request: Request = serde_json::from_str(text).ok()?;
         request.carry_out(&*weak.upgrade()?).ok()
     };
-    (node.replica()).answer_with(move |text| answer(text).unwrap_or_default());
+    if let Ok(replica) = node.log.replica() {
+        replica.answer_with(move |text| answer(text).unwrap_or_default());
+    }
 }
 
 pub async fn ask<T: DeserializeOwned>(
@@ -67,15 +69,15 @@ pub async fn ask<T: DeserializeOwned>(
     request: Request,
     of_group: bool,
 ) -> Result<Answers<T>, Refusal> {
-    let (replica, node) = (api.replica(), Arc::clone(&api.node));
-    let others = match serde_json::to_string(&request) {
-        Ok(text) if of_group => replica.ask_others(&text).await,
+    let node = Arc::clone(&api.node);
+    let others = match (serde_json::to_string(&request), api.log.replica()) {
+        (Ok(text), Ok(replica)) if of_group => replica.ask_others(&text).await,
         _ => Vec::new(),
     };
     let own = api
         .heavy
         .run(client.address.ip(), move || request.carry_out(&node));
-    let own = (replica.status().node, Ok(own.await?.unwrap_or_default()));
+    let own = (api.log.status().node, Ok(own.await?.unwrap_or_default()));
     let mut all = Vec::from_iter(others.into_iter().chain([own]));
     all.sort_by(|a, b| a.0.cmp(&b.0));
     let (mut by_node, mut unanswered) = (Vec::new(), Vec::new());

@@ -4,11 +4,15 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
-use super::{Node, Shared, error};
+use super::{Node, Refusal, Shared, error};
 use crate::replication::{ManageError, Request};
 
 async fn manage(node: &Node, request: Request) -> Response {
-    match node.replica().manage(request).await {
+    let replica = match node.log.replica() {
+        Ok(replica) => replica,
+        Err(cause) => return Refusal::from(cause).into_response(),
+    };
+    match replica.manage(request).await {
         Ok(()) => StatusCode::NO_CONTENT.into_response(),
         Err(ManageError::Refused(why)) => error(StatusCode::CONFLICT, why),
         Err(ManageError::Unavailable(why)) => error(StatusCode::SERVICE_UNAVAILABLE, why),

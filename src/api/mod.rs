@@ -36,7 +36,7 @@ use tokio::task::JoinSet;
 
 use crate::config::Routes;
 use crate::lane::{Lane, LaneError};
-use crate::node::{self, Node};
+use crate::node::{self, Node, ReadOnly};
 use crate::replication::Backup;
 use crate::store::Domains;
 use rate::Rates;
@@ -169,6 +169,12 @@ impl From<String> for Refusal {
     }
 }
 
+impl From<ReadOnly> for Refusal {
+    fn from(cause: ReadOnly) -> Self {
+        Self(StatusCode::CONFLICT, cause.to_string())
+    }
+}
+
 impl From<LaneError> for Refusal {
     fn from(cause: LaneError) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string())
@@ -197,11 +203,13 @@ async fn status(State(node): Shared) -> Json<status::Status> {
 /// Needs no quorum: it is for when there is none.
 async fn snapshot(State(node): Shared, client: axum::Extension<Client>) -> Response {
     let applied = node.state.applied();
-    let refusal = match node.replica().has_directory() {
-        true => (!applied.complete).then_some("this node has not caught up; ask another"),
+    let refusal = match node.log.replica().map(|it| it.has_directory()) {
+        Ok(true) => (!applied.complete).then_some("this node has not caught up; ask another"),
         // What it has read of its directory may be all that is left.
-        false => (applied.synced.domains != Domains::Whole && !applied.serves_domains())
+        Ok(false) => (applied.synced.domains != Domains::Whole && !applied.serves_domains())
             .then_some("this node cannot use its data directory, and lacks the custom domains"),
+        Err(ReadOnly) => (applied.synced.domains != Domains::Whole && !applied.serves_domains())
+            .then_some("this mirror lacks the custom domains; ask another node"),
     };
     if let Some(refusal) = refusal {
         return error(StatusCode::CONFLICT, refusal);

@@ -14,7 +14,12 @@ fn conflict(why: &str) -> Refusal {
 
 async fn carry_out(node: &Node, commands: Vec<Command>) -> Result<(), Refusal> {
     let unavailable = |cause| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{cause}"));
-    let leadership = node.replica().leadership().await.map_err(unavailable)?;
+    let leadership = node
+        .log
+        .replica()?
+        .leadership()
+        .await
+        .map_err(unavailable)?;
     for command in commands {
         leadership.commit(command).await.map_err(unavailable)?;
     }

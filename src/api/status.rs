@@ -12,7 +12,7 @@ use crate::metrics::ControlMetrics;
 use crate::model::{DomainEntry, Health, Label, MemberCluster, Records, SourceId, Timestamp};
 use crate::node::{Effect, ForeignClaim};
 use crate::replication::operator::{Condition, Operator, Phase};
-use crate::replication::{GroupStatus, Role};
+use crate::replication::{GroupStatus, ParentStatus, Role};
 use crate::source::{Problem, Report};
 
 /// How many rejected objects are listed for each source.
@@ -23,6 +23,11 @@ const MAX_PROBLEMS: usize = 100;
 pub struct Status {
     #[serde(flatten)]
     group: GroupStatus,
+    /// The node that a mirror follows, while it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<ParentStatus>,
+    /// How many mirrors follow this node.
+    followers: usize,
     version: &'static str,
     ready: bool,
     /// Why a change may take more than eight seconds to be served.
@@ -190,9 +195,11 @@ impl Status {
             .sources()
             .filter(|source| **source != custom && source.cluster.member().is_none());
         let all: BTreeSet<_> = configured.chain(stored).collect();
-        let status = |source| SourceStatus::of(source, node.report(source), true, records);
+        // A mirror's parent keeps its records current, whatever its own flags say.
+        let is_member = node.log.replica().is_ok();
+        let status = |source| SourceStatus::of(source, node.report(source), is_member, records);
         let mut sources: Vec<_> = all.into_iter().map(status).collect();
-        let group = node.replica().status();
+        let group = node.log.status();
         let reason = own
             .clone()
             .find_map(|report| report.error())
@@ -224,6 +231,8 @@ impl Status {
         let extent = (node.history.as_ref()).and_then(|it| it.extent(SystemTime::now().into()));
         Self {
             group,
+            parent: node.log.parent(),
+            followers: node.followers.count(),
             version: env!("CARGO_PKG_VERSION"),
             ready: node.unready(&applied).is_none(),
             stale: node.staleness(),
@@ -277,6 +286,9 @@ impl Status {
         metrics
             .behind
             .set(group.behind_seconds.unwrap_or(f64::INFINITY));
+        metrics.followers.set(self.followers as i64);
+        let depth = self.parent.as_ref().map_or(0, |parent| parent.depth);
+        metrics.mirror_depth.set(depth as i64);
         metrics.term.set(group.term as i64);
         metrics.has_leader.set(group.leader.is_some().into());
         for (role, name) in Role::ALL {
@@ -347,16 +359,14 @@ pub fn share(node: &Arc<Node>) {
         weak.upgrade()
             .and_then(|node| serde_json::to_string(&Status::of(&node)).ok())
     };
-    node.replica()
-        .give_account(move || account().unwrap_or_default());
+    if let Ok(replica) = node.log.replica() {
+        replica.give_account(move || account().unwrap_or_default());
+    }
 }
 
 /// The status of the node that reads the sources: the leader's, or without one this node's.
 pub async fn of_reader(node: &Node) -> serde_json::Value {
-    let leaders = node
-        .replica()
-        .leaders_account()
-        .await
-        .and_then(|text| text.parse().ok());
+    let account = async { node.log.replica().ok()?.leaders_account().await };
+    let leaders = account.await.and_then(|text| text.parse().ok());
     leaders.unwrap_or_else(|| serde_json::json!(Status::of(node)))
 }

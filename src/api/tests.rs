@@ -13,8 +13,8 @@ use tower::ServiceExt;
 use super::*;
 use crate::metrics::ControlMetrics;
 use crate::model::Label;
-use crate::node::Settings;
-use crate::replication::{Options, Replica};
+use crate::node::{Log, Settings};
+use crate::replication::{Followers, Options, Replica};
 use crate::testing::{Rig, config};
 
 /// Every route, over the rig's store.
@@ -22,11 +22,12 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
     let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
     let unused = crate::state::State::new(Default::default());
     let node = Node {
-        replica: ArcSwap::from_pointee(
+        followers: Followers::new(0),
+        log: Log::Member(ArcSwap::from_pointee(
             Replica::open(Options::alone(directory.path(), "a"), unused)
                 .await
                 .unwrap(),
-        ),
+        )),
         settings: ArcSwap::from_pointee(Settings {
             cluster_id: Label::LOCAL,
             custom_zone: "bcscustom.com".parse().unwrap(),

@@ -90,12 +90,18 @@ impl Target {
 
     pub fn status(&self) -> Result<(), Failure> {
         let status = self.fetch("/v1/status")?;
-        let keys = "node role leader term ready stale applied digest error storageError joinError \
-                    reloadError";
+        let keys = "node role leader term followers ready stale applied digest error storageError \
+                    joinError reloadError";
         let keys = keys.split(' ');
         let summary = keys.filter(|key| status.get(key).is_some());
         let summary = summary.map(|key| vec![key.into(), cell(&status[key])]);
-        let set = ["phase", "reason"].map(|key| (key, &status["statefulSet"][key]));
+        let set = [
+            ("parent", &status["parent"]["node"]),
+            ("phase", &status["statefulSet"]["phase"]),
+            ("reason", &status["statefulSet"]["reason"]),
+            ("kernel", &status["kernel"]["state"]),
+            ("kernelError", &status["kernel"]["error"]),
+        ];
         let summary = summary.chain(
             set.into_iter()
                 .filter(|(_, value)| !value.is_null())

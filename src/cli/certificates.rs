@@ -5,36 +5,61 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::Failure;
-use crate::replication::{Certificates, Tls};
+use itertools::Itertools;
 
-/// A group would split if its certificates were replaced, so those that are there stay.
-pub fn write(folder: &Path) -> Result<(), Failure> {
-    if !Tls::load(folder, true)?.is_waiting() {
-        return Ok(writeln!(
-            io::stdout(),
-            "{folder:?} has certificates already"
-        )?);
-    }
-    let create = |certificates: Certificates| {
+use super::Failure;
+use crate::replication::{Certificates, Holder, Tls};
+
+fn create(folder: &Path, files: &[(&str, Vec<u8>)]) -> Result<(), Failure> {
+    let create = || {
         fs::create_dir_all(folder)?;
-        for (name, contents) in Certificates::FILES.into_iter().zip(certificates.0) {
+        for (name, contents) in files {
             let mode = if name.ends_with(".key") { 0o600 } else { 0o644 };
             let mut file = File::options()
                 .write(true)
                 .create_new(true)
                 .mode(mode)
                 .open(folder.join(name))?;
-            file.write_all(&contents)?;
+            file.write_all(contents)?;
             file.sync_all()?;
         }
         io::Result::Ok(())
     };
-    create(Certificates::generate()?)
-        .map_err(|cause| format!("cannot write to {folder:?}: {cause}"))?;
-    Ok(writeln!(
-        io::stdout(),
-        "wrote {} to {folder:?}",
-        Certificates::FILES.join(", ")
-    )?)
+    create().map_err(|cause| format!("cannot write to {folder:?}: {cause}"))?;
+    let names = files.iter().map(|(name, _)| name).join(", ");
+    Ok(writeln!(io::stdout(), "wrote {names} to {folder:?}")?)
+}
+
+fn has_certificates(folder: &Path, own: Holder) -> Result<bool, Failure> {
+    let has_some = !Tls::load(folder, own, true)?.is_waiting();
+    if has_some {
+        writeln!(io::stdout(), "{folder:?} has certificates already")?;
+    }
+    Ok(has_some)
+}
+
+/// A group would split if its certificates were replaced, so those that are there stay.
+pub fn write(folder: &Path, mirrors: Option<&Path>) -> Result<(), Failure> {
+    if mirrors == Some(folder) {
+        return Err("--mirrors needs a folder of its own".into());
+    }
+    if !has_certificates(folder, Holder::Member)? {
+        create(folder, &Vec::from_iter(Certificates::generate()?.files()))?;
+    }
+    let Some(mirrors) = mirrors else {
+        return Ok(());
+    };
+    if has_certificates(mirrors, Holder::Mirror)? {
+        return Ok(());
+    }
+    let earlier = folder.join(Certificates::MIRRORS_FILE);
+    if earlier.exists() {
+        let advice = "copy their folder, or remove that file to shut them out";
+        return Err(format!("{earlier:?} is the authority of other mirrors; {advice}").into());
+    }
+    let group = Tls::load(folder, Holder::Member, false)?.current()?;
+    let mut files = Certificates::for_mirrors(group.authority.clone())?;
+    create(mirrors, &files)?;
+    files.retain(|(name, _)| *name == Certificates::MIRRORS_FILE);
+    create(folder, &files)
 }

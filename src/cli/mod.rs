@@ -87,7 +87,12 @@ enum Command {
         target: client::Target,
     },
     /// Write new certificates for --peer-tls-dir, unless the folder has some
-    Certificates { folder: std::path::PathBuf },
+    Certificates {
+        folder: std::path::PathBuf,
+        /// Also write the certificates of the group's mirrors, to this folder
+        #[arg(long, value_name = "DIR")]
+        mirrors: Option<std::path::PathBuf>,
+    },
     /// Print the BcsService and BcsEndpoint definitions, for `kubectl apply -f -`
     Crds,
     /// Print the script that completes these commands in a shell
@@ -122,7 +127,9 @@ pub fn main() -> ExitCode {
         Command::Cache(cache) => cache.run(),
         Command::Compare(compare) => return compare.run(),
         Command::Domain(domain) => domain.run(),
-        Command::Certificates { folder } => certificates::write(&folder),
+        Command::Certificates { folder, mirrors } => {
+            certificates::write(&folder, mirrors.as_deref())
+        }
         Command::Crds => print_crds(),
         Command::Completions { shell } => print_completions(shell),
     };

@@ -27,11 +27,18 @@ pub struct NodeConfig {
     pub join: Vec<SocketAddr>,
     pub learner: bool,
     pub learner_timeout: Option<Duration>,
+    pub mirror: Vec<SocketAddr>,
+    pub mirror_group: bool,
+    pub mirror_siblings: Option<String>,
     pub statefulset: Option<Label>,
     pub own_namespace: Option<Label>,
 }
 
 impl NodeConfig {
+    pub fn is_mirror(&self) -> bool {
+        self.mirror_group || !self.mirror.is_empty()
+    }
+
     pub fn learner_timeout(&self) -> Duration {
         self.learner_timeout.unwrap_or(LEARNER_TIMEOUT)
     }

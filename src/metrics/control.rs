@@ -42,6 +42,8 @@ pub struct ControlMetrics {
     pub fresh: IntGauge,
     pub ready: IntGauge,
     pub role: IntGaugeVec,
+    pub followers: IntGauge,
+    pub mirror_depth: IntGauge,
     pub term: IntGauge,
     pub has_leader: IntGauge,
     pub lag: IntGaugeVec,
@@ -197,6 +199,11 @@ impl ControlMetrics {
                 "0 while a change may take more than eight seconds to be served.",
             )?,
             role: new.gauge("bcsdns_raft_role", "1 for this node's role.", &["role"])?,
+            followers: single("bcsdns_followers", "Mirrors that follow this node.")?,
+            mirror_depth: single(
+                "bcsdns_mirror_depth",
+                "Nodes that a mirror's records come through; 0 without a parent.",
+            )?,
             term: single(
                 "bcsdns_raft_term",
                 "The raft term, which each election raises.",

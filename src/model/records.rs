@@ -55,6 +55,20 @@ impl SourceRecords {
         Some(delta)
     }
 
+    fn puts(&self) -> impl Iterator<Item = Change> {
+        let objects = self.objects.into_iter();
+        objects.map(|(id, object)| Change::Put(id.clone(), Arc::clone(object)))
+    }
+
+    fn batch(&self, source: &SourceId, changes: Vec<Change>) -> Batch {
+        Batch {
+            source: source.clone(),
+            changes,
+            synced_at: self.synced_at,
+            version: self.version,
+        }
+    }
+
     fn under(&self, prefix: ObjectId) -> impl Iterator<Item = (&ObjectId, &Arc<Object>)> {
         let all = entries_from(&self.objects, &prefix);
         all.take_while(move |(id, _)| id.as_str().starts_with(prefix.as_str()))
@@ -158,10 +172,49 @@ impl Records {
     /// Batches that build these records from nothing.
     pub fn to_batches(&self) -> impl Iterator<Item = Batch> {
         self.sources.iter().flat_map(|(source, held)| {
-            let objects = held.objects.into_iter();
-            let puts = objects.map(|(id, object)| Change::Put(id.clone(), Arc::clone(object)));
-            Batch::pack(source, puts, held.synced_at, held.version)
+            Batch::pack(source, held.puts(), held.synced_at, held.version)
         })
+    }
+
+    /// The commands that make these records `next`, from which they differ by `deltas` in the
+    /// sources that both have.
+    pub fn commands_for(&self, next: &Self, deltas: &[Delta]) -> Vec<Command> {
+        let mut changes = BTreeMap::<&SourceId, Vec<Change>>::new();
+        for Delta { key, new, .. } in deltas {
+            let change = match new {
+                Some(object) => Change::Put(key.id.clone(), Arc::clone(object)),
+                None => Change::Delete(key.id.clone()),
+            };
+            changes.entry(&key.source).or_default().push(change);
+        }
+        let writes = next.sources.iter().filter_map(|(source, held)| {
+            let changes = match self.sources.get(source) {
+                None => held.puts().collect(),
+                Some(was) if (was.synced_at, was.version) == (held.synced_at, held.version) => {
+                    changes.remove(&**source)?
+                }
+                Some(_) => changes.remove(&**source).unwrap_or_default(),
+            };
+            Some(Command::Write(held.batch(source, changes)))
+        });
+        let gone = self.sources().filter(|it| !next.sources.contains_key(*it));
+        writes.chain(gone.cloned().map(Command::Drop)).collect()
+    }
+
+    /// For each source, a batch without changes that has its time and version.
+    pub fn heads(&self) -> impl Iterator<Item = Batch> {
+        (self.sources.iter()).map(|(source, held)| held.batch(source, Vec::new()))
+    }
+
+    /// Whether these records of `source` are known to lack nothing that `other` has seen.
+    pub fn are_as_new_as(&self, other: &Self, source: &SourceId) -> bool {
+        match (self.sources.get(source), other.sources.get(source)) {
+            (Some(own), Some(other)) if own.synced_at.is_some() || other.synced_at.is_none() => {
+                own.digest == other.digest
+                    || (other.version.is_some() && own.version >= other.version)
+            }
+            (_, other) => other.is_none(),
+        }
     }
 
     pub fn get(&self, source: &SourceId, id: &ObjectId) -> Option<&Arc<Object>> {

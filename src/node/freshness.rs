@@ -41,14 +41,12 @@ impl Node {
         if report.is_some_and(|it| self.state.applied().follows_alone(&it.source)) {
             return None;
         }
-        let replica = self.replica();
-        let (behind, readings) = (replica.behind(), replica.readings());
-        let is_lacked = report.is_some_and(|it| readings.lack(&it.source));
-        match (behind, name.filter(|_| is_lacked)) {
+        let lag = self.log.lag(report.map(|report| &report.source));
+        match (lag.behind, name.filter(|_| lag.is_lacked)) {
             (None, _) => Some(Doubt::NeverCurrent),
             (Some(behind), _) if behind >= STALE => Some(Doubt::Behind(behind)),
             (_, Some(name)) => Some(Doubt::LeaderCannotRead(name)),
-            (_, None) => readings.listing.map(Doubt::Listing),
+            (_, None) => lag.listing.map(Doubt::Listing),
         }
     }
 
@@ -92,7 +90,7 @@ impl Node {
             let is_hopeless =
                 |it: &Doubt| matches!(it, Doubt::Unreadable(..) | Doubt::LeaderCannotRead(_));
             let applied = self.state.applied();
-            let patience = match !applied.complete && self.replica().has_leader() {
+            let patience = match !applied.complete && self.log.is_arriving() {
                 true => JOIN_PATIENCE,
                 false => START_PATIENCE,
             };

@@ -88,7 +88,7 @@ impl Loader {
     /// Keeps the Corefile that is in use for the next start, if the data directory is in use.
     pub async fn keep(&mut self, server: &Server) {
         if let Some(corefile) = &self.corefile
-            && server.node.replica().has_directory()
+            && server.node.log.has_directory()
         {
             let start = || Keeper::start(server.config.node.data_dir.clone());
             let keeper = self.keeper.get_or_insert_with(start);

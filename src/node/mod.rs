@@ -8,10 +8,13 @@ mod freshness;
 mod kept;
 mod leading;
 mod loader;
+mod log;
+mod mirroring;
 mod networks;
 mod notices;
 mod notify;
 mod open;
+mod peers;
 mod server;
 mod sources;
 
@@ -25,6 +28,7 @@ use prometheus::Registry;
 
 pub use claims::{Effect, ForeignClaim};
 pub use loader::Loader;
+pub use log::{Log, ReadOnly};
 pub use open::max_watchers;
 pub use server::{Embedding, Server, check};
 
@@ -35,15 +39,16 @@ use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
 use crate::plugins::ServiceZones;
 use crate::query::Pipeline;
-use crate::replication::Replica;
 use crate::replication::operator::{Flaw, Operator};
+use crate::replication::{Followers, Replica};
 use crate::source::{Report, Roster};
 use crate::state::{Applied, State};
 
 /// The parts of a running server that its sources write to and its edges report on.
 pub struct Node {
-    /// It is replaced when a data directory that could not be used comes back, or its group is gone.
-    pub replica: ArcSwap<Replica>,
+    pub log: Log,
+    /// The mirrors that follow this node.
+    pub followers: Arc<Followers>,
     pub state: Arc<State>,
     /// It is `None` if no history is kept.
     pub history: Option<Arc<History>>,
@@ -77,20 +82,13 @@ pub struct Settings {
 }
 
 impl Node {
-    pub fn replica(&self) -> Arc<Replica> {
-        self.replica.load_full()
-    }
-
     /// Has the history written to `directory` whenever the node has that for its log.
     fn keep_history(self: &Arc<Self>, directory: &Path) -> io::Result<Option<Keeper>> {
-        if self.history.is_none() && self.replica().has_directory() {
+        if self.history.is_none() && self.log.has_directory() {
             history::discard(directory)?;
         }
         let node = Arc::downgrade(self);
-        let may_write = move || {
-            node.upgrade()
-                .is_some_and(|it| it.replica().has_directory())
-        };
+        let may_write = move || node.upgrade().is_some_and(|it| it.log.has_directory());
         let start = |history| Keeper::start(history, directory, may_write);
         self.history.clone().map(start).transpose()
     }
@@ -104,7 +102,7 @@ impl Node {
     /// Why the node does not have its group's log, if it does not.
     pub fn outside_group(&self, applied: &Applied) -> Option<String> {
         let cause = || {
-            let group = self.replica().status();
+            let group = self.log.status();
             let condition = self.operator.as_ref().and_then(Operator::condition);
             let condition = condition.map(|it| it.reason);
             let causes = [group.storage_error, condition, group.join_error];
@@ -117,16 +115,16 @@ impl Node {
     /// Why the node is not ready, if it is not. Losing a source that has once synced is no reason.
     pub fn unready(&self, applied: &Applied) -> Option<String> {
         let catching_up = || "catching up after the start".into();
-        let replica = self.replica();
+        let replica = self.log.replica().ok();
         let removed = || "this node was removed from its group, and misses its changes".into();
         let held = || {
             self.operator
                 .as_ref()?
-                .holds_back(self.flaw(&replica, applied))
+                .holds_back(self.flaw(replica.as_ref()?, applied))
         };
         (self.unable(applied))
             .or_else(|| applied.synced.is_provisional.then(catching_up))
-            .or_else(|| replica.is_removed().then(removed))
+            .or_else(|| replica.as_ref()?.is_removed().then(removed))
             .or_else(held)
     }
 
@@ -147,7 +145,8 @@ impl Node {
             return Some("shutting down".into());
         }
         // Clients are better off with a peer that has custom domains, for as long as there is one.
-        let lacks_domains = || !applied.serves_domains() && self.replica().reaches_domains();
+        let lacks_domains =
+            || !applied.serves_domains() && self.log.replica().is_ok_and(|it| it.reaches_domains());
         let synced = applied.synced;
         if !applied.complete && (!synced.services || synced.is_provisional || lacks_domains()) {
             return self.outside_group(applied);

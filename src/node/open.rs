@@ -12,8 +12,7 @@ use crate::config::{Config, NodeConfig, Routes, Watch};
 use crate::history::{self, History};
 use crate::listen::{self, BindError};
 use crate::model::Platform;
-use crate::replication::operator::{OwnObjects, ordinal};
-use crate::replication::{OpenError, Peering, Tls};
+use crate::replication::OpenError;
 use crate::source::{
     self, Api, ConfigMaps, Folder, Informer, Kind, MemberOptions, Source, WithHistory,
 };
@@ -107,6 +106,7 @@ pub async fn sources(
             let informer = Informer::new(api, &source::POD, intake, watch.resync);
             sources.push(Box::new(WithHistory(informer, config.pods.history())));
         }
+        None if config.node.is_mirror() => {}
         None => {
             tracing::warn!("pods come only from an API server; add --kubeconfig or --in-cluster")
         }
@@ -114,33 +114,12 @@ pub async fn sources(
     Ok((expected, home))
 }
 
-fn needed<'a>(home: &'a Option<Home>, flag: &str) -> Result<&'a Home, Error> {
+pub fn needed<'a>(home: &'a Option<Home>, flag: &str) -> Result<&'a Home, Error> {
     home.as_ref().ok_or_else(|| {
         Error::setting(format!(
             "{flag} needs an API server; add --kubeconfig or --in-cluster"
         ))
     })
-}
-
-/// Returns `None` without `--statefulset`.
-pub fn own_objects(node: &NodeConfig, home: &Option<Home>) -> Result<Option<OwnObjects>, Error> {
-    let (Some(set), name) = (
-        node.statefulset.as_ref().map(ToString::to_string),
-        node.node_name(),
-    ) else {
-        return Ok(None);
-    };
-    if !node.learner && ordinal(&set, &name).is_none() {
-        return Err(Error::setting(format!(
-            "--statefulset: {name:?} is no pod of {set}; give the pod's name with --node-id, or add --learner"
-        )));
-    }
-    let (api, namespace) = needed(home, "--statefulset")?.clone();
-    Ok(Some(OwnObjects {
-        api,
-        namespace,
-        set,
-    }))
 }
 
 pub fn members(config: &Config, home: &Option<Home>) -> Result<MemberOptions, Error> {
@@ -172,13 +151,14 @@ pub fn members(config: &Config, home: &Option<Home>) -> Result<MemberOptions, Er
     })
 }
 
-/// With the frames of the data directory. It is `None` if no history is to be kept.
+/// With the frames of the data directory, which a mirror does not have. It is `None` if no history is to be kept.
 pub async fn history(node: &NodeConfig) -> Option<Arc<History>> {
     let limits = node.history()?;
-    Some(History::new(
-        limits,
-        history::read(&node.data_dir, limits).await,
-    ))
+    let frames = match node.is_mirror() {
+        true => Default::default(),
+        false => history::read(&node.data_dir, limits).await,
+    };
+    Some(History::new(limits, frames))
 }
 
 /// Clients get half the descriptors and upstreams three eighths, so that neither can starve the
@@ -210,54 +190,7 @@ pub fn http(config: &Config) -> Result<Vec<(TcpListener, Routes)>, Error> {
     config.http.listeners().into_iter().map(bind).collect()
 }
 
-/// Opens the peer listener, if there is to be one.
-pub fn peering(node: &NodeConfig) -> Result<Option<Peering>, Error> {
-    if node.learner && node.join.is_empty() && node.statefulset.is_none() {
-        return Err(Error::setting(
-            "a learner cannot start a group; name a member with --join",
-        ));
-    }
-    let Some(listen) = node.peer_listen else {
-        let needless =
-            !node.join.is_empty() || node.peer_advertise.is_some() || node.peer_tls_dir.is_some();
-        return if needless {
-            Err(Error::setting("a member of a group needs --peer-listen"))
-        } else {
-            Ok(None)
-        };
-    };
-    let advertised = node.peer_advertise.unwrap_or(listen);
-    if advertised.ip().is_unspecified() {
-        return Err(Error::setting(
-            "peers cannot call a wildcard address; give one with --peer-advertise",
-        ));
-    }
-    let tls = node
-        .peer_tls_dir
-        .as_deref()
-        .map(|folder| Tls::load(folder, node.statefulset.is_some()))
-        .transpose()
-        .map_err(Error::setting)?;
-    let mut all = [listen, advertised].into_iter().chain(node.join.clone());
-    if let Some(exposed) = all.find(|address| !address.ip().is_loopback() && tls.is_none()) {
-        let why = "and whoever reaches a peer can rewrite every name";
-        return Err(Error::setting(format!(
-            "{exposed} is not on loopback, {why}; add --peer-tls-dir"
-        )));
-    }
-    let listener = bind_tcp(listen, "--peer-listen")?;
-    Ok(Some(Peering {
-        address: node.peer_advertise.unwrap_or(listener.local_addr()?),
-        listener: Arc::new(listener),
-        tls: tls.map(Arc::new),
-        join: node.join.clone(),
-        is_steered: node.statefulset.is_some(),
-        learner: node.learner,
-        learner_timeout: node.learner_timeout(),
-    }))
-}
-
-fn bind_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error> {
+pub fn bind_tcp(address: SocketAddr, flag: &'static str) -> Result<TcpListener, Error> {
     let bound = listen::bind_tcp(address, true).and_then(TcpListener::from_std);
     bound.map_err(|cause| {
         cannot_listen(BindError {

@@ -14,17 +14,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::answering::{Answering, Shared};
 use super::notify::Notifier;
+use super::peers::Peers;
 use super::sources::{self, Feeders, Sources};
-use super::{Node, Settings, claims, notices, open};
+use super::{Log, Node, Settings, claims, notices, open};
 use crate::Error;
-use crate::config::{self, Config, ConfigError, NeedsPersistence, Routes};
+use crate::config::{self, Config, ConfigError, NeedsPersistence, NodeConfig, Routes};
 use crate::history::Keeper;
 use crate::kernel::Responder;
 use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
 use crate::plugins::External;
 use crate::replication::operator::Operator;
-use crate::replication::{self, OpenError, Replica};
+use crate::replication::{self, Mirror, OpenError, Recovery, Replica};
 use crate::source::{Members, Report, Roster, Source};
 use crate::state::State;
 use crate::store::{ServiceRef, Store, Subscriber};
@@ -73,6 +74,38 @@ pub fn check(config: &Config) -> Result<(), Error> {
         .map_err(Error::setting)
 }
 
+/// Opens a member's log in the data directory, or if it can do without that, in memory.
+async fn open_log(
+    own: &NodeConfig,
+    peers: &Peers,
+    sources: &Sources,
+    state: &Arc<State>,
+    bears_lock: bool,
+) -> Result<(Replica, Option<Recovery>), Error> {
+    let probed = Arc::clone(sources);
+    let options = replication::Options {
+        directory: own.data_dir.clone(),
+        is_scratch: own.scratch,
+        name: own.node_name(),
+        peering: peers.of_member(own),
+        probe: Arc::new(move |wanted| Box::pin(sources::can_read(probed.clone(), wanted))),
+        account: Arc::default(),
+        answerer: Arc::default(),
+    };
+    let is_bearable = |error: &OpenError| match error {
+        OpenError::Locked(_) => bears_lock,
+        _ => !sources.is_empty() || peers.address().is_some(),
+    };
+    let opened = Replica::open_or_stand_in(options, Arc::clone(state), is_bearable).await;
+    let (replica, recovery) = opened.map_err(open::cannot_open)?;
+    // A pod goes on instead, as the cluster's names depend on it. It holds up a rollout.
+    if own.scratch && own.statefulset.is_none() && state.applied().serves_domains() {
+        replica.shutdown().await;
+        return Err(Error::setting(NeedsPersistence));
+    }
+    Ok((replica, recovery))
+}
+
 impl Server {
     /// Everything that can be wrong with the settings is found before the data directory is touched.
     /// The ports are open while the records load, so early queries wait and are not refused.
@@ -93,11 +126,10 @@ impl Server {
         ) = (&config.node, embedding);
         let (expected, home) = open::sources(&config, &mut sources).await?;
         let members = open::members(&config, &home)?;
-        let own_objects = open::own_objects(own, &home)?;
         let (sources, workers) = (Sources::from(sources), own.workers());
         let schemes = config.schemes();
         let sockets = Sockets::bind_all(&schemes, workers).map_err(open::cannot_listen)?;
-        let (http, peering) = (open::http(&config)?, open::peering(own)?);
+        let (http, mut peers) = (open::http(&config)?, Peers::open(own, &home)?);
         if let Some(file) = &own.api_token_file {
             config::read_token(file).map_err(Error::setting)?;
         }
@@ -141,36 +173,28 @@ impl Server {
         subscriber
             .into_iter()
             .for_each(|each| state.subscribe(each));
-        let (name, peer) = (
-            own.node_name(),
-            peering.as_ref().map(|peering| peering.address),
-        );
-        let probed = Arc::clone(&sources);
-        let options = replication::Options {
-            directory: own.data_dir.clone(),
-            is_scratch: own.scratch,
-            name: name.clone(),
-            peering,
-            probe: Arc::new(move |wanted| Box::pin(sources::can_read(probed.clone(), wanted))),
-            account: Arc::default(),
-            answerer: Arc::default(),
-        };
-        let joins = !own.join.is_empty() || own.statefulset.is_some();
-        let is_bearable = |error: &OpenError| match error {
-            // On a workstation, that is a second start by mistake.
-            OpenError::Locked(_) => !reports_lock && (home.is_some() || joins),
-            _ => !sources.is_empty() || peer.is_some(),
-        };
-        state.set_provisional(true);
-        let (replica, recovery) =
-            Replica::open_or_stand_in(options, Arc::clone(&state), is_bearable)
-                .await
-                .map_err(open::cannot_open)?;
-        // A pod goes on instead, as the cluster's names depend on it. It holds up a rollout.
-        if own.scratch && own.statefulset.is_none() && state.applied().serves_domains() {
-            replica.shutdown().await;
-            return Err(Error::setting(NeedsPersistence));
+        let (name, peer) = (own.node_name(), peers.address());
+        let followers = Arc::clone(&peers.followers);
+        if peer.is_some() {
+            followers.relay(&state);
         }
+        let ids = Vec::from_iter(sources.iter().map(|source| source.id()));
+        let joins = !own.join.is_empty() || own.statefulset.is_some();
+        state.set_provisional(true);
+        let (log, recovery, operator) = if own.is_mirror() {
+            let options = peers.of_mirror(own, ids);
+            let mirror = Mirror::new(options, Arc::clone(&state), Arc::clone(&followers));
+            (Log::Mirror(mirror), None, None)
+        } else {
+            // On a workstation, a locked directory is a second start by mistake.
+            let bears_lock = !reports_lock && (home.is_some() || joins);
+            let (replica, recovery) = open_log(own, &peers, &sources, &state, bears_lock).await?;
+            let operator = (peers.own_objects.take().zip(peer)).map(|(objects, peer)| {
+                Operator::new(objects, peer, own.learner, ids, Arc::clone(&metrics))
+            });
+            let log = Log::Member(ArcSwap::from_pointee(replica));
+            (log, recovery, operator)
+        };
 
         let addresses = Vec::from_iter(sockets.iter().map(|each| each.address));
         let report = |id: SourceId, has_bcs_objects| {
@@ -197,13 +221,10 @@ impl Server {
                     .then(|| Arc::clone(&members.report)),
             )
             .collect();
-        let operator = own_objects.zip(peer).map(|(objects, peer)| {
-            let ids = sources.iter().map(|source| source.id()).collect();
-            Operator::new(objects, peer, own.learner, ids, Arc::clone(&metrics))
-        });
         let node = Arc::new(Node {
             operator,
-            replica: ArcSwap::from_pointee(replica),
+            log,
+            followers,
             settings: ArcSwap::from_pointee(answering.settings.clone()),
             state,
             history,
@@ -347,15 +368,17 @@ impl Server {
     pub async fn shutdown(self) {
         self.drain();
         self.node.kernel.stop();
-        if let Some(operator) = &self.node.operator {
-            operator.linger(&self.node.replica()).await;
+        if let (Some(operator), Ok(replica)) = (&self.node.operator, self.node.log.replica()) {
+            operator.linger(&replica).await;
         }
         self.sources.abort();
         // While the directory is still this node's.
         if let Some(keeper) = self.history_keeper {
             keeper.finish().await;
         }
-        self.node.replica().shutdown().await;
+        if let Ok(replica) = self.node.log.replica() {
+            replica.shutdown().await;
+        }
         if let Some(dns) = self.dns {
             dns.shutdown().await;
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::{Node, alone, leading};
+use super::{Log, Node, alone, leading, mirroring};
 use crate::model::SourceId;
 use crate::replication::{OpenError, Recovery, Replica};
 use crate::source::{Members, Source};
@@ -36,22 +36,31 @@ impl Feeders {
     /// Runs until it is dropped.
     pub async fn run(mut self, node: Arc<Node>) {
         let feed = async {
+            let replica = match &node.log {
+                Log::Member(replica) => replica,
+                Log::Mirror(mirror) => {
+                    return mirroring::follow(&node, mirror, &self.sources).await;
+                }
+            };
             loop {
-                match self.feed_one_log(&node).await {
-                    Ok(next) => node.replica.store(Arc::new(next)),
+                match self.feed_one_log(&node, replica.load_full()).await {
+                    Ok(next) => replica.store(Arc::new(next)),
                     // The old log has stopped, so the sources are followed alone.
                     Err(error) => tracing::error!(error = error.to_string(), "there is no log"),
                 }
-                self.recovery.take_if(|_| node.replica().has_directory());
+                self.recovery.take_if(|_| node.log.has_directory());
                 self.recovered.send_replace(());
             }
         };
-        tokio::join!(node.settle(), feed);
+        tokio::join!(node.settle(), node.feed_followers(), feed);
     }
 
     /// Feeds the node's replica until another takes its place, and returns that.
-    async fn feed_one_log(&mut self, node: &Node) -> Result<Replica, OpenError> {
-        let replica = node.replica();
+    async fn feed_one_log(
+        &mut self,
+        node: &Node,
+        replica: Arc<Replica>,
+    ) -> Result<Replica, OpenError> {
         let mended = async {
             match self.recovery.as_mut() {
                 Some(way_back) => (way_back.mended(&replica).await, way_back),

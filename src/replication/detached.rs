@@ -7,14 +7,15 @@ use tokio::time::{sleep, timeout};
 
 use super::{Core, Replica, lock};
 use crate::model::{Batch, Command, Records, SourceId, SourceVersion};
+use crate::state::State;
 
 /// How far behind a node gets before it follows a source alone, at least. With the jitter, that
 /// leaves it over two seconds to list before a change is eight seconds old.
-const PATIENCE: Duration = Duration::from_secs(4);
-const JITTER: Duration = Duration::from_millis(1500);
+pub(super) const PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const JITTER: Duration = Duration::from_millis(1500);
 /// After a start it waits less: it may have been detached before, and then what it has stored is
 /// older than what it served.
-const PATIENCE_AT_START: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE_AT_START: Duration = Duration::from_secs(1);
 /// The same while a leader is bringing it up to date.
 const PATIENCE_AT_START_WITH_LEADER: Duration = Duration::from_millis(2500);
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -39,9 +40,25 @@ impl Patience {
     }
 }
 
+/// What a node detaches from: its raft log, or on a mirror its parent.
+pub(super) trait Log: Send + Sync {
+    fn state(&self) -> &State;
+    fn keeps_current(&self, source: &SourceId) -> bool;
+}
+
+impl Log for Core {
+    fn state(&self) -> &State {
+        &self.state
+    }
+
+    fn keeps_current(&self, source: &SourceId) -> bool {
+        self.is_level() && !leader_cannot_read(self, source)
+    }
+}
+
 /// The right to show queries one source's changes that are not in the log.
 pub struct Detached {
-    core: Arc<Core>,
+    log: Arc<dyn Log>,
     source: SourceId,
     /// The served version of the source at the start.
     from: Option<SourceVersion>,
@@ -76,15 +93,7 @@ impl Replica {
 
     /// Once queries see the source's own records, they go on doing so for at least `stay`.
     pub fn detach(&self, source: SourceId, stay: Duration) -> Detached {
-        let mut unseen = Records::default();
-        unseen.take_source(&source, &self.applied().served);
-        Detached {
-            core: Arc::clone(&self.core),
-            from: unseen.version(&source),
-            unseen: Mutex::new(Some(unseen)),
-            stays_until: Instant::now() + stay,
-            source,
-        }
+        Detached::new(self.core.clone(), source, stay)
     }
 }
 
@@ -96,19 +105,31 @@ fn leader_cannot_read(core: &Core, source: &SourceId) -> bool {
 }
 
 impl Detached {
+    pub(super) fn new(log: Arc<dyn Log>, source: SourceId, stay: Duration) -> Self {
+        let mut unseen = Records::default();
+        unseen.take_source(&source, &log.state().applied().served);
+        Self {
+            log,
+            from: unseen.version(&source),
+            unseen: Mutex::new(Some(unseen)),
+            stays_until: Instant::now() + stay,
+            source,
+        }
+    }
+
     pub fn records(&self) -> Records {
         let unseen = lock(&self.unseen).clone();
-        unseen.unwrap_or_else(|| self.core.state.applied().served.clone())
+        unseen.unwrap_or_else(|| self.log.state().applied().served.clone())
     }
 
     fn may_rejoin(&self) -> bool {
         let has_stayed = lock(&self.unseen).is_some() || Instant::now() >= self.stays_until;
-        has_stayed && self.core.is_level() && !leader_cannot_read(&self.core, &self.source)
+        has_stayed && self.log.keeps_current(&self.source)
     }
 
     /// Returns once the log keeps up again, and its records have taken over.
     pub async fn rejoined(&self) {
-        let (state, mut differs_since) = (&self.core.state, None);
+        let (state, mut differs_since) = (self.log.state(), None);
         while !(self.may_rejoin() && state.try_rejoin(&self.source)) {
             let applied = state.applied();
             let cannot_compare = self.may_rejoin()
@@ -126,7 +147,7 @@ impl Detached {
         if self.may_rejoin() && timeout(HOLD, self.rejoined()).await.is_ok() {
             return Err(Rejoined);
         }
-        let (state, mut unseen) = (&self.core.state, lock(&self.unseen));
+        let (state, mut unseen) = (self.log.state(), lock(&self.unseen));
         let Some(records) = &mut *unseen else {
             let is_shown = state.write_alone(batch, self.from);
             return is_shown.then_some(()).ok_or(Rejoined);

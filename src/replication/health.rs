@@ -7,9 +7,10 @@ use openraft::ServerState;
 use tokio::time::sleep;
 
 use super::{Core, Readings, Replica, Request, lock};
+use crate::model::SourceId;
 
 /// A node that is less than this behind is level with its group.
-const LEVEL: Duration = Duration::from_millis(1500);
+pub(super) const LEVEL: Duration = Duration::from_millis(1500);
 /// A write that has waited this long is reported.
 const SLOW_WRITE: Duration = Duration::from_secs(3);
 /// After this long, a leader hands over to a voter whose disk works.
@@ -17,6 +18,32 @@ const HUNG_WRITE: Duration = Duration::from_secs(10);
 /// A round of greetings takes less, also if some members are silent.
 pub(super) const IN_REACH: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(200);
+
+/// How current the records are that a node gets from others.
+#[derive(Debug, Default)]
+pub struct Lag {
+    /// How old they may be. It is `None` if they have not been current since the start.
+    pub behind: Option<Duration>,
+    /// The leader does not keep this source current.
+    pub is_lacked: bool,
+    /// How long the leader has waited for its first lists, while it does.
+    pub listing: Option<Duration>,
+}
+
+impl Lag {
+    /// `source` is `None` for the log as a whole.
+    pub(super) fn of_log(
+        behind: Option<Duration>,
+        readings: &Readings,
+        source: Option<&SourceId>,
+    ) -> Self {
+        Self {
+            behind,
+            is_lacked: source.is_some_and(|source| readings.lack(source)),
+            listing: readings.listing,
+        }
+    }
+}
 
 impl Core {
     /// How old the log's records may be. It is `None` if they have not been current since the start,
@@ -101,6 +128,11 @@ impl Replica {
     /// or the log has stopped.
     pub fn behind(&self) -> Option<Duration> {
         self.core.behind()
+    }
+
+    /// That of one source, or with `None` of the log as a whole.
+    pub fn lag(&self, source: Option<&SourceId>) -> Lag {
+        Lag::of_log(self.behind(), &self.readings(), source)
     }
 
     /// Whether the log's records are current, as far as the leader's are.

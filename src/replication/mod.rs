@@ -1,4 +1,5 @@
 //! Makes changes durable and ordered: an openraft group, with its log and snapshots in redb.
+//! [Mirrors](mirror) follow it without being members.
 //!
 //! openraft's types stay inside this module, and out of the bytes on disk and on the wire.
 
@@ -19,6 +20,7 @@ mod log;
 mod machine;
 mod marks;
 mod membership;
+mod mirror;
 pub mod operator;
 mod outage;
 mod peer;
@@ -49,10 +51,12 @@ use tokio_util::task::AbortOnDropHandle;
 pub use backup::Backup;
 pub use data_dir::{OpenError, wait_until_free};
 pub use detached::{Detached, Patience};
+pub use health::Lag;
 pub use leadership::Leadership;
 pub use membership::{MAX_VOTERS, ManageError, Request};
+pub use mirror::{Claim, Followers, Mirror, MirrorOptions, ParentStatus, Parents, Pods};
 pub use outage::Outage;
-pub use peer::{Certificates, Tls};
+pub use peer::{Certificates, Holder, Tls};
 pub use progress::Readings;
 pub use recovery::Recovery;
 pub use renewal::Successor;
@@ -119,6 +123,8 @@ pub struct Peering {
     /// Where peers reach the listener.
     pub address: SocketAddr,
     pub tls: Option<Arc<Tls>>,
+    /// The mirrors that follow this node. They outlast its log.
+    pub followers: Arc<Followers>,
     /// Members to join through. With none, a new data directory founds a group.
     pub join: Vec<SocketAddr>,
     /// An orchestrator finds the group or founds it, and guides its leader.
@@ -203,7 +209,8 @@ impl Replica {
         tasks.spawn(Arc::clone(&core).watch_health());
         tasks.spawn(compaction::run(core.raft.clone(), Arc::clone(&core.disk)));
         if let Some(peering) = peering {
-            tasks.spawn(peer::serve(peering.listener, Arc::clone(&core)));
+            let door = peer::Door::new(peering.tls, Some(Arc::clone(&core)), peering.followers);
+            tasks.spawn(door.serve(peering.listener));
             tasks.spawn(membership::announce(Arc::clone(&core), peering.join));
             tasks.spawn(membership::tend(Arc::clone(&core), peering.learner_timeout));
         } else if core.metrics().membership_config.nodes().count() > 1 {

@@ -18,15 +18,18 @@ pub enum Role {
     Learner,
     /// Its log is late, so it follows the sources itself.
     Detached,
+    /// It is no member, and follows one or another mirror.
+    Mirror,
 }
 
 impl Role {
-    pub const ALL: [(Self, &str); 5] = [
+    pub const ALL: [(Self, &str); 6] = [
         (Self::Leader, "leader"),
         (Self::Follower, "follower"),
         (Self::Candidate, "candidate"),
         (Self::Learner, "learner"),
         (Self::Detached, "detached"),
+        (Self::Mirror, "mirror"),
     ];
 }
 

@@ -2,8 +2,10 @@
 //!
 //! Two kinds of writer feed it. An ordered log has a [`LogFeed`]. A source that this node follows on
 //! its own calls [`State::write_alone`], and its records then stand in for the log's until it rejoins.
+//! On a mirror, the [parent's records](parent) take the place of the log's.
 
 mod feed;
+mod parent;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,6 +14,7 @@ use std::time::{Duration, SystemTime};
 use arc_swap::ArcSwap;
 
 pub use feed::LogFeed;
+pub use parent::{Origin, Shown};
 
 use crate::history::{History, Past};
 use crate::model::{
@@ -58,6 +61,11 @@ impl Applied {
         self.own.get(source).is_some_and(|own| !own.is_held)
     }
 
+    /// The sources whose served records are not the log's.
+    pub fn own(&self) -> impl Iterator<Item = &SourceId> {
+        self.own.keys()
+    }
+
     /// The sources whose records are left from an earlier log.
     pub fn held(&self) -> impl Iterator<Item = &SourceId> {
         let held = self.own.iter().filter(|(_, own)| own.is_held);
@@ -76,11 +84,7 @@ impl Applied {
 
     /// The served records, without those from an early part of a log that is still arriving.
     pub fn whole(&self) -> Records {
-        let (mut whole, sources) = (Records::default(), self.served.sources());
-        for source in sources.filter(|it| self.complete || self.own.contains_key(it)) {
-            whole.take_source(source, &self.served);
-        }
-        whole
+        whole(&self.served, self.complete, &self.own)
     }
 
     /// Whether the log has the names of a member cluster that queries do not get yet.
@@ -95,6 +99,15 @@ impl Applied {
         let synced_at = self.served.synced_at(source)?;
         Some(Timestamp::from(SystemTime::now()).since(synced_at))
     }
+}
+
+fn whole(served: &Records, is_complete: bool, own: &BTreeMap<SourceId, Own>) -> Records {
+    if is_complete {
+        return served.clone();
+    }
+    let mut whole = Records::default();
+    own.keys().for_each(|it| whole.take_source(it, served));
+    whole
 }
 
 pub struct State {
@@ -125,6 +138,8 @@ struct Inner {
     own_moment: Option<Moment>,
     /// Notes each change that queries see. It is `None` if no past is kept.
     recorder: Option<Arc<History>>,
+    /// Passes them on to mirrors. It is `None` on a node that nobody can follow.
+    relay: Option<parent::Relay>,
 }
 
 impl Inner {
@@ -149,6 +164,15 @@ impl Inner {
         self.writer.apply(deltas, synced, moment);
         if let Some(recorder) = &self.recorder {
             recorder.record(deltas, (&self.served, synced), now);
+        }
+        if let Some(relay) = &self.relay {
+            let domains = synced.domains;
+            relay(Shown {
+                records: whole(&self.served, self.caught_up, &self.own),
+                deltas,
+                origin: Origin { moment, domains },
+                is_ready: synced.services && !synced.is_provisional,
+            });
         }
     }
 
@@ -194,12 +218,17 @@ impl Inner {
         self.show(&deltas);
     }
 
+    fn replicated_with_own(&self) -> Records {
+        let mut records = self.replicated.clone();
+        for source in self.own.keys() {
+            records.take_source(source, &self.served);
+        }
+        records
+    }
+
     /// Only the difference reaches the store, so no query sees a gap.
     fn show_replicated(&mut self) {
-        let mut target = self.replicated.clone();
-        for source in self.own.keys() {
-            target.take_source(source, &self.served);
-        }
+        let target = self.replicated_with_own();
         let deltas = self.served.diff(&target);
         self.served = target;
         self.show(&deltas);
@@ -227,6 +256,7 @@ impl State {
                 history: 0,
                 own_moment: None,
                 recorder: None,
+                relay: None,
             }),
             published: ArcSwap::default(),
         })

@@ -20,6 +20,7 @@ use super::parameters::ParameterError;
 use super::{Api, Node, Shared, access};
 use crate::config::NeedsPersistence;
 use crate::model::{Batch, Change, DomainEntry, Name, Object, ObjectId, Records};
+use crate::node::ReadOnly;
 use crate::replication::SubmitError;
 use crate::state::Applied;
 use error::RequestError;
@@ -48,6 +49,12 @@ struct Envelope<'a, T> {
 impl From<RequestError> for Failure {
     fn from(error: RequestError) -> Self {
         Self(StatusCode::BAD_REQUEST, error.to_string())
+    }
+}
+
+impl From<ReadOnly> for Failure {
+    fn from(cause: ReadOnly) -> Self {
+        Self(StatusCode::CONFLICT, cause.to_string())
     }
 }
 
@@ -174,7 +181,9 @@ impl Selection {
 
 /// The records for a read: current if there is a quorum, and else as this node last had them.
 async fn latest(node: &Node) -> Result<Arc<Applied>, Failure> {
-    node.replica().try_to_catch_up().await;
+    if let Ok(replica) = node.log.replica() {
+        replica.try_to_catch_up().await;
+    }
     let behind = || {
         Failure(
             StatusCode::SERVICE_UNAVAILABLE,
@@ -186,16 +195,14 @@ async fn latest(node: &Node) -> Result<Arc<Applied>, Failure> {
         .ok_or_else(behind)
 }
 
-async fn commit(node: &Node, changes: Vec<Change>) -> Result<(), SubmitError> {
-    let source = DomainEntry::source();
-    node.replica()
-        .submit(Batch {
-            source,
-            changes,
-            synced_at: None,
-            version: None,
-        })
-        .await
+async fn commit(node: &Node, changes: Vec<Change>) -> Result<(), Failure> {
+    let batch = Batch {
+        source: DomainEntry::source(),
+        changes,
+        synced_at: None,
+        version: None,
+    };
+    Ok(node.log.replica()?.submit(batch).await?)
 }
 
 async fn receive(mut body: Body) -> Result<Vec<u8>, RequestError> {
@@ -216,11 +223,11 @@ async fn receive(mut body: Body) -> Result<Vec<u8>, RequestError> {
 async fn write(State(node): Shared, method: Method, body: Body) -> Outcome {
     let body = tokio::time::timeout(BODY_TIMEOUT, receive(body)).await;
     let body = body.map_err(|_| RequestError::BodyTimeout)??;
-    if node.replica().is_scratch() {
+    if node.log.replica()?.is_scratch() {
         return Err(RequestError::from(NeedsPersistence).into());
     }
     let entries = message::entries(&node.settings.load().custom_zone, &body)?;
-    node.replica().catch_up().await?;
+    node.log.replica()?.catch_up().await?;
     let (applied, source) = (node.state.applied(), DomainEntry::source());
     let added = entries
         .keys()
@@ -260,7 +267,7 @@ async fn read(State(node): Shared, uri: Uri) -> Outcome {
 }
 
 async fn remove(node: &Node, selection: Selection) -> Outcome {
-    node.replica().catch_up().await?;
+    node.log.replica()?.catch_up().await?;
     let messages = selection.entries(&node.state.applied().records)?.len();
     let change = match &selection.alias {
         Some(name) => Change::Delete(DomainEntry::id_of(&selection.domain, name)),

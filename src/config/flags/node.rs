@@ -65,7 +65,7 @@ pub struct NodeFlags {
     #[arg(long, env = "BCSDNS_OPEN_CUSTOM_API", value_parser = BoolishValueParser::new())]
     pub open_custom_api: bool,
 
-    /// The address for the group's other nodes
+    /// The address for the group's other nodes, and for mirrors that follow this one
     #[arg(long, env = "BCSDNS_PEER_LISTEN", value_name = "ADDR", value_parser = address)]
     pub peer_listen: Option<SocketAddr>,
 
@@ -75,12 +75,7 @@ pub struct NodeFlags {
     pub peer_advertise: Option<SocketAddr>,
 
     /// A folder with ca.crt, tls.crt and tls.key; needed unless all peers are on loopback
-    #[arg(
-        long,
-        env = "BCSDNS_PEER_TLS_DIR",
-        value_name = "DIR",
-        requires = "peer_listen"
-    )]
+    #[arg(long, env = "BCSDNS_PEER_TLS_DIR", value_name = "DIR")]
     pub peer_tls_dir: Option<PathBuf>,
 
     /// Any member's peer address; without one, an empty data directory starts a new group
@@ -98,13 +93,26 @@ pub struct NodeFlags {
     pub learner_timeout: Option<Duration>,
 
     /// Find or found the group among this StatefulSet's pods, and keep its members equal to them
+    #[arg(long, env = "BCSDNS_STATEFULSET", value_name = "NAME")]
+    pub statefulset: Option<Label>,
+
+    /// Be a mirror, which follows this member's or mirror's peer address read-only; repeat it, or use commas
     #[arg(
         long,
-        env = "BCSDNS_STATEFULSET",
-        value_name = "NAME",
-        requires = "peer_listen"
+        env = "BCSDNS_MIRROR",
+        value_name = "ADDR",
+        value_delimiter = ','
     )]
-    pub statefulset: Option<Label>,
+    #[arg(value_parser = address)]
+    pub mirror: Vec<SocketAddr>,
+
+    /// Be a mirror that follows the pods of --statefulset
+    #[arg(long, env = "BCSDNS_MIRROR_GROUP", value_parser = BoolishValueParser::new())]
+    pub mirror_group: bool,
+
+    /// While none of those is current, trust and follow the mirrors whose pods have these labels
+    #[arg(long, env = "BCSDNS_MIRROR_SIBLINGS", value_name = "SELECTOR")]
+    pub mirror_siblings: Option<String>,
 
     /// The namespace of this server's own objects [default: the pod's, or the kubeconfig context's]
     #[arg(long, env = "BCSDNS_OWN_NAMESPACE", value_name = "NAME")]
@@ -130,6 +138,9 @@ impl From<NodeFlags> for NodeConfig {
             join: flags.join,
             learner: flags.learner,
             learner_timeout: flags.learner_timeout,
+            mirror: flags.mirror,
+            mirror_group: flags.mirror_group,
+            mirror_siblings: flags.mirror_siblings.filter(|it| !it.trim().is_empty()),
             statefulset: flags.statefulset,
             own_namespace: flags.own_namespace,
         }

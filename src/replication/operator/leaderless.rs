@@ -211,7 +211,7 @@ impl Reconciler<'_> {
             .await?
             .ok_or("another pod is making the certificates")?;
         Ok(tls
-            .stand_in(certificates)
+            .stand_in(certificates.files())
             .map_err(|cause| format!("cannot use the Secret {}-peers: {cause}", objects.set))?)
     }
 }

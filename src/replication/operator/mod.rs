@@ -7,6 +7,7 @@ mod leaderless;
 mod leading;
 mod learner;
 mod ledger;
+mod mirrors;
 mod own_objects;
 mod plan;
 mod reconciler;
@@ -120,6 +121,7 @@ impl Operator {
                 self.pods.run(api),
                 self.guide(replica),
                 self.record_events(replica),
+                self.admit_mirrors(replica),
                 self.watch_cover(replica)
             )
         };

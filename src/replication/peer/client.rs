@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::Peers;
 use super::message::{self, Call, Envelope, NO_GROUP, Reply};
+use super::{Holder, Peers, Tls};
 use crate::http::Connection;
 use crate::replication::lock;
 use crate::replication::types::NodeId;
@@ -50,7 +50,7 @@ pub enum PeerError {
 
 impl PeerError {
     /// Decodes the body of a refusal.
-    fn from_refusal(body: &[u8]) -> Self {
+    pub fn from_refusal(body: &[u8]) -> Self {
         match &*String::from_utf8_lossy(body) {
             NO_GROUP => Self::NoGroup,
             text => Self::Refused(text.chars().take(300).collect()),
@@ -107,7 +107,7 @@ impl Client {
         // Taken out, so that a call that fails or is cancelled closes it.
         let mut connection = match self.connection.take() {
             Some((at, open)) if at == address && !open.is_closed() => open,
-            _ => timeout(CONNECT_TIMEOUT, self.connect(address)).await??,
+            _ => connect(address, self.peers.tls.as_deref(), Holder::Member).await?,
         };
         // For whoever reads a capture or a proxy's log.
         let caller = self.peers.address.map(|own| own.to_string());
@@ -128,18 +128,24 @@ impl Client {
         }
         message::open(&reply).map_err(|error| PeerError::Refused(error.to_string()))
     }
+}
 
-    async fn connect(&self, address: SocketAddr) -> io::Result<Connection> {
+/// With [`Holder::Mirror`], the other end may be a mirror as well as a member.
+pub async fn connect(
+    address: SocketAddr,
+    tls: Option<&Tls>,
+    least: Holder,
+) -> Result<Connection, PeerError> {
+    let keys = tls.map(Tls::current).transpose()?;
+    let open = async {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        match &self.peers.tls {
-            Some(tls) => {
-                let handshake = tls.current()?.1.connect(address.ip().into(), stream);
-                Connection::over(handshake.await?).await
-            }
+        match keys {
+            Some(keys) => Connection::over(keys.connect(address, stream, least).await?).await,
             None => Connection::over(stream).await,
         }
-    }
+    };
+    Ok(timeout(CONNECT_TIMEOUT, open).await??)
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ pub const REPORT_HEADER: &str = "bcsdns-leader";
 pub const DOMAINS_HEADER: &str = "bcsdns-has-domains";
 /// Room for the largest object, on top of a call's usual share of the log.
 pub const MAX_BODY_BYTES: usize = crate::model::Object::MAX_BYTES + (8 << 20);
+pub const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
 /// The body of the refusal from a node that is in no group. A refusal has no code, so callers
 /// recognise this text, and it must never change.
 pub const NO_GROUP: &str = "this node is in no group yet";

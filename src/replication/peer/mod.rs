@@ -3,6 +3,7 @@
 mod book;
 mod certificates;
 mod client;
+mod door;
 pub(super) mod message;
 mod network;
 mod server;
@@ -13,11 +14,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 pub use certificates::Certificates;
-pub use client::{Client, PeerError};
+pub use client::{Client, PeerError, connect};
+pub use door::{Door, Refusal};
 pub use message::{Call, Reply};
 pub use network::Network;
-pub use server::serve;
-pub use tls::Tls;
+pub use tls::{Holder, Tls};
 
 use super::progress::Progress;
 use super::types::{GroupId, NodeId};

@@ -1,42 +1,26 @@
-//! Takes peers' calls. Everything is checked before raft sees it: raft trusts what it is given,
+//! Takes members' calls. Everything is checked before raft sees it: raft trusts what it is given,
 //! and stops for good on what it cannot use.
 
-use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
-use hyper::server::conn::http1;
-use hyper::{Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::{Request, Response};
 use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
 };
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::message::{self, Call, Envelope, MAX_BODY_BYTES, NO_GROUP, Reply};
-use crate::listen;
+use super::door::Refusal;
+use super::message::{self, Call, Envelope, MAX_BODY_BYTES, MAX_SNAPSHOT_BYTES, NO_GROUP, Reply};
 use crate::model::Batch;
 use crate::replication::format::{self, Position};
 use crate::replication::types::{Chunks, Entry, LogId, Snapshot, Vote};
 use crate::replication::{Core, lock};
 
-const MAX_CONNECTIONS: usize = 512;
-const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
-/// Refusals are logged at most this often, as whoever is refused keeps trying.
-const LOG_INTERVAL: Duration = Duration::from_secs(5);
-
-/// Why a call was refused. The caller is told.
-type Refusal = Box<dyn std::error::Error + Send + Sync>;
 
 /// The snapshot that is arriving. Only one leader sends at a time, so a new one replaces it.
 #[derive(Default)]
@@ -46,91 +30,36 @@ struct Upload {
     bytes: usize,
 }
 
-struct Server {
+pub struct Server {
     core: Arc<Core>,
     upload: Mutex<Upload>,
-    logged_at: Mutex<Option<Instant>>,
-}
-
-/// Serves until it is dropped.
-pub async fn serve(listener: Arc<TcpListener>, core: Arc<Core>) {
-    let server = Arc::new(Server {
-        core,
-        upload: Mutex::default(),
-        logged_at: Mutex::default(),
-    });
-    let limit = listen::Connections::new(MAX_CONNECTIONS);
-    let mut connections = JoinSet::new();
-    while let Some(connection) = listen::accept(&listener, &limit, || ()).await {
-        while connections.try_join_next().is_some() {}
-        let server = Arc::clone(&server);
-        connections.spawn(async move {
-            let listen::Connection { stream, peer, seat } = connection;
-            seat.activity.set_idle_since(Instant::now());
-            let serving = async {
-                let Some(tls) = &server.core.peers.tls else {
-                    return server.converse(stream, peer).await;
-                };
-                let Ok((acceptor, _)) = tls.current() else {
-                    return;
-                };
-                match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
-                    Ok(Ok(stream)) => {
-                        // It has shown the group's certificate, so strangers make room first.
-                        seat.activity.set_busy();
-                        server.converse(stream, peer).await;
-                    }
-                    Ok(Err(error)) => server.log_refusal(peer, &error.to_string()),
-                    Err(_) => {}
-                }
-            };
-            tokio::select! {
-                () = serving => {}
-                () = seat.activity.shed() => {}
-            }
-        });
-    }
 }
 
 impl Server {
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) {
-        let service = hyper::service::service_fn(|request| async move {
-            let outcome = timeout(CALL_TIMEOUT, self.handle(request, peer)).await;
-            let mut response = Response::new(Full::<Bytes>::default());
-            match outcome.unwrap_or_else(|late| Err(late.into())) {
-                Ok(reply) => {
-                    if matches!(reply, Reply::Hello { .. })
-                        && self.core.state.applied().serves_domains()
-                    {
-                        (response.headers_mut()).insert(message::DOMAINS_HEADER, 1.into());
-                    }
-                    *response.body_mut() = message::seal(&reply).into();
-                }
-                Err(cause) => {
-                    *response.status_mut() = StatusCode::BAD_REQUEST;
-                    *response.body_mut() = cause.to_string().into();
-                }
-            }
-            Ok::<_, Infallible>(response)
-        });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new());
-        builder.header_read_timeout(IDLE_TIMEOUT);
-        // The caller sees a broken connection for itself.
-        let _ = builder
-            .serve_connection(TokioIo::new(stream), service)
-            .await;
+    pub fn new(core: Arc<Core>) -> Self {
+        let upload = Mutex::default();
+        Self { core, upload }
     }
 
-    fn log_refusal(&self, peer: SocketAddr, cause: &str) {
-        let mut logged_at = lock(&self.logged_at);
-        if logged_at.is_none_or(|at| at.elapsed() > LOG_INTERVAL) {
-            *logged_at = Some(Instant::now());
-            tracing::warn!(%peer, cause, "refused a peer's call");
+    /// `log_refusal` is told of a call that is garbled, or not for this node.
+    pub async fn respond(
+        &self,
+        request: Request<Incoming>,
+        log_refusal: impl Fn(&str),
+    ) -> Result<Response<Full<Bytes>>, Refusal> {
+        let reply = timeout(CALL_TIMEOUT, self.handle(request, log_refusal)).await??;
+        let mut response = Response::new(message::seal(&reply).into());
+        if matches!(reply, Reply::Hello { .. }) && self.core.state.applied().serves_domains() {
+            (response.headers_mut()).insert(message::DOMAINS_HEADER, 1.into());
         }
+        Ok(response)
     }
 
-    async fn handle(&self, request: Request<Incoming>, peer: SocketAddr) -> Result<Reply, Refusal> {
+    async fn handle(
+        &self,
+        request: Request<Incoming>,
+        log_refusal: impl Fn(&str),
+    ) -> Result<Reply, Refusal> {
         // The body may take long to arrive, and says nothing of the time since it was sent.
         let (arrived, report) = (
             Instant::now(),
@@ -138,7 +67,7 @@ impl Server {
         );
         let report = report.and_then(|text| serde_json::from_slice(text.as_bytes()).ok());
         let call = self.admit(request).await;
-        let call = call.inspect_err(|cause| self.log_refusal(peer, &cause.to_string()))?;
+        let call = call.inspect_err(|cause| log_refusal(&cause.to_string()))?;
         if let Call::Append { committed, .. } = &call {
             let (progress, index) = (
                 &self.core.peers.progress,

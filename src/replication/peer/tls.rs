@@ -1,9 +1,11 @@
 //! Mutual TLS from a folder with `ca.crt`, `tls.crt` and `tls.key`, read again when it changes.
 //!
-//! A peer is anyone with a certificate from the CA. Names are not checked, as a node's address
-//! can change with every restart.
+//! A member is anyone with a certificate from `ca.crt`. If the folder also has `mirrors.crt`, a
+//! certificate from that is a mirror's. Names are not checked, as a node's address can change with
+//! every restart.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -11,15 +13,21 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::Certificates;
 
-const FILES: [&str; 3] = Certificates::FILES;
+const FILES: [&str; 4] = {
+    let [authority, chain, key] = Certificates::FILES;
+    [authority, chain, key, Certificates::MIRRORS_FILE]
+};
 
-type Contents = [Result<Vec<u8>, Unreadable>; 3];
+type Contents = [Result<Vec<u8>, Unreadable>; FILES.len()];
+type Given = [Option<Vec<u8>>; FILES.len()];
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -45,6 +53,8 @@ pub enum CertificateError {
     BuildVerifier(#[from] VerifierBuilderError),
     #[error("tls.crt is no current X.509 v3 certificate from ca.crt for servers and clients ({0})")]
     Verify(#[source] rustls::Error),
+    #[error("tls.crt is a mirror's certificate, which is only for a node with --mirror")]
+    OfMirror,
     #[error(transparent)]
     Configure(#[from] rustls::Error),
 }
@@ -64,48 +74,122 @@ impl PartialEq for Unreadable {
     }
 }
 
+/// Whose certificate a node has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    /// It is from an authority in `ca.crt`.
+    Member,
+    /// It is from one in `mirrors.crt`.
+    Mirror,
+}
+
+/// What one set of files gives.
+pub struct Keys {
+    acceptor: TlsAcceptor,
+    to_members: TlsConnector,
+    to_any: TlsConnector,
+    members: Arc<dyn ClientCertVerifier>,
+    /// The text of `ca.crt`.
+    pub authority: Vec<u8>,
+    pub holder: Holder,
+}
+
+fn holder(members: &dyn ClientCertVerifier, chain: &[CertificateDer<'_>]) -> Holder {
+    match chain.split_first() {
+        Some((own, rest)) if (members.verify_client_cert(own, rest, UnixTime::now())).is_ok() => {
+            Holder::Member
+        }
+        _ => Holder::Mirror,
+    }
+}
+
+impl Keys {
+    pub async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> io::Result<(tokio_rustls::server::TlsStream<TcpStream>, Holder)> {
+        let stream = self.acceptor.accept(stream).await?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let holder = holder(&*self.members, chain);
+        Ok((stream, holder))
+    }
+
+    pub async fn connect(
+        &self,
+        address: SocketAddr,
+        stream: TcpStream,
+        least: Holder,
+    ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
+        let connector = match least {
+            Holder::Member => &self.to_members,
+            Holder::Mirror => &self.to_any,
+        };
+        connector.connect(address.ip().into(), stream).await
+    }
+}
+
 pub struct Tls {
     path: PathBuf,
-    /// The files as last seen, and the last pair that could be made.
-    state: Mutex<(Contents, Option<(TlsAcceptor, TlsConnector)>)>,
+    /// The least that this node's own certificate must be.
+    own: Holder,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The files as last seen.
+    seen: Contents,
+    /// These stand in for files that the folder lacks.
+    given: Given,
+    /// The last that could be made.
+    keys: Option<Arc<Keys>>,
 }
 
 impl Tls {
     /// If it `may_wait`, a folder without certificates is no error, and no peer is called until it has some.
-    pub fn load(path: &Path, may_wait: bool) -> Result<Self, TlsError> {
-        let (contents, path) = (read(path), path.to_owned());
-        let is_empty = || FILES.iter().all(|file| !path.join(file).exists());
-        let pair = match build(&contents) {
-            Ok(pair) => Some(pair),
+    pub fn load(path: &Path, own: Holder, may_wait: bool) -> Result<Self, TlsError> {
+        let (seen, given, path) = (read(path), Given::default(), path.to_owned());
+        let is_empty = || (Certificates::FILES.iter()).all(|file| !path.join(file).exists());
+        let keys = match build(&seen, &given, own) {
+            Ok(keys) => Some(keys),
             Err(_) if may_wait && is_empty() => None,
             Err(cause) => return Err(TlsError { path, cause }),
         };
-        Ok(Self {
-            path,
-            state: Mutex::new((contents, pair)),
-        })
+        let state = Mutex::new(State { seen, given, keys });
+        Ok(Self { path, own, state })
     }
 
     pub fn is_waiting(&self) -> bool {
         self.current().is_err()
     }
 
-    /// Uses these until the folder changes.
-    pub fn stand_in(&self, certificates: Certificates) -> Result<(), CertificateError> {
-        let pair = build(&certificates.0.map(Ok))?;
-        crate::replication::lock(&self.state).1.get_or_insert(pair);
+    /// Uses these files, each given by its name, for as long as the folder lacks them.
+    pub fn stand_in<'a>(
+        &self,
+        files: impl IntoIterator<Item = (&'a str, Vec<u8>)>,
+    ) -> Result<(), CertificateError> {
+        let mut state = crate::replication::lock(&self.state);
+        let mut given = state.given.clone();
+        for (name, bytes) in files {
+            if let Some(place) = FILES.iter().position(|known| *known == name) {
+                given[place] = Some(bytes);
+            }
+        }
+        if given != state.given {
+            state.keys = Some(build(&state.seen, &given, self.own)?);
+            state.given = given;
+        }
         Ok(())
     }
 
     /// For one new connection.
-    pub(super) fn current(&self) -> io::Result<(TlsAcceptor, TlsConnector)> {
+    pub fn current(&self) -> io::Result<Arc<Keys>> {
         let contents = read(&self.path);
         let mut state = crate::replication::lock(&self.state);
-        if state.0 != contents {
-            match build(&contents) {
-                Ok(pair) => {
+        if state.seen != contents {
+            match build(&contents, &state.given, self.own) {
+                Ok(keys) => {
                     tracing::info!("loaded new peer certificates");
-                    state.1 = Some(pair);
+                    state.keys = Some(keys);
                 }
                 Err(error) => {
                     let error = error.to_string();
@@ -115,12 +199,10 @@ impl Tls {
                     );
                 }
             }
-            state.0 = contents;
+            state.seen = contents;
         }
-        state
-            .1
-            .clone()
-            .ok_or_else(|| io::Error::other("this node has no peer certificates yet"))
+        let missing = || io::Error::other("this node has no peer certificates yet");
+        state.keys.clone().ok_or_else(missing)
     }
 }
 
@@ -143,37 +225,62 @@ fn certificates(
     }
 }
 
-fn build(contents: &Contents) -> Result<(TlsAcceptor, TlsConnector), CertificateError> {
-    let [authority, chain, key] = contents.clone();
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(&authority?, FILES[0])? {
+fn build(seen: &Contents, given: &Given, own: Holder) -> Result<Arc<Keys>, CertificateError> {
+    let file = |at: usize| (seen[at].clone()).or_else(|cause| given[at].clone().ok_or(cause));
+    let [authority, chain, key, mirrors] = std::array::from_fn(file);
+    let (authority, mut roots) = (authority?, RootCertStore::empty());
+    for certificate in certificates(&authority, FILES[0])? {
         roots.add(certificate)?;
+    }
+    let member_roots = Arc::new(roots.clone());
+    if !(mirrors.as_ref()).is_err_and(|it| it.source.kind() == io::ErrorKind::NotFound) {
+        for certificate in certificates(&mirrors?, FILES[3])? {
+            roots.add(certificate)?;
+        }
     }
     let chain = certificates(&chain?, FILES[1])?;
     let key = PrivateKeyDer::from_pem_slice(&key?).map_err(|_| CertificateError::NoKey)?;
 
     let (roots, provider) = (Arc::new(roots), crate::pem::provider());
-    let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
     let algorithms = provider.signature_verification_algorithms;
-    let (clients, servers) = (clients.build()?, AnyName { roots, algorithms });
+    let clients_of = |roots: &Arc<_>| {
+        WebPkiClientVerifier::builder_with_provider(Arc::clone(roots), provider.clone()).build()
+    };
+    let (clients, members) = (clients_of(&roots)?, clients_of(&member_roots)?);
+    let [servers, member_servers] =
+        [roots, member_roots].map(|roots| AnyName { roots, algorithms });
 
     // What every peer would refuse is unusable, and this is the place to say why.
-    let (own, rest, now) = (&chain[0], &chain[1..], UnixTime::now());
+    let (first, rest, now) = (&chain[0], &chain[1..], UnixTime::now());
     let any_name = ServerName::from(std::net::IpAddr::from([0; 4]));
-    (clients.verify_client_cert(own, rest, now))
-        .and_then(|_| servers.verify_server_cert(own, rest, &any_name, &[], now))
+    (clients.verify_client_cert(first, rest, now))
+        .and_then(|_| servers.verify_server_cert(first, rest, &any_name, &[], now))
         .map_err(CertificateError::Verify)?;
+    let holder = holder(&*members, &chain);
+    if (own, holder) == (Holder::Member, Holder::Mirror) {
+        return Err(CertificateError::OfMirror);
+    }
 
     let server = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(clients)
         .with_single_cert(chain.clone(), key.clone_key())?;
-    let client = ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(servers))
-        .with_client_auth_cert(chain, key)?;
-    Ok((Arc::new(server).into(), Arc::new(client).into()))
+    let client = |servers: AnyName| {
+        let config = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(servers))
+            .with_client_auth_cert(chain.clone(), key.clone_key())?;
+        Ok::<_, rustls::Error>(TlsConnector::from(Arc::new(config)))
+    };
+    Ok(Arc::new(Keys {
+        acceptor: Arc::new(server).into(),
+        to_members: client(member_servers)?,
+        to_any: client(servers)?,
+        members,
+        authority,
+        holder,
+    }))
 }
 
 /// Verifies all that the usual verifier does, except the name.

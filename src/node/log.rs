@@ -1,0 +1,68 @@
+//! What brings a node its group's records: a replica of the raft log, or a mirror's parent.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use crate::model::SourceId;
+use crate::replication::{Claim, GroupStatus, Lag, Mirror, ParentStatus, Replica};
+
+pub enum Log {
+    /// It is replaced when a data directory that could not be used comes back, or its group is gone.
+    Member(ArcSwap<Replica>),
+    Mirror(Arc<Mirror>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("this node is a mirror, which cannot change anything; ask a member of its group")]
+pub struct ReadOnly;
+
+impl Log {
+    pub fn replica(&self) -> Result<Arc<Replica>, ReadOnly> {
+        match self {
+            Self::Member(replica) => Ok(replica.load_full()),
+            Self::Mirror(_) => Err(ReadOnly),
+        }
+    }
+
+    /// Whether the data directory is in use. If not, nothing may be written to it.
+    pub fn has_directory(&self) -> bool {
+        self.replica().is_ok_and(|replica| replica.has_directory())
+    }
+
+    pub fn status(&self) -> GroupStatus {
+        match self {
+            Self::Member(replica) => replica.load().status(),
+            Self::Mirror(mirror) => mirror.status(),
+        }
+    }
+
+    pub fn parent(&self) -> Option<ParentStatus> {
+        match self {
+            Self::Member(_) => None,
+            Self::Mirror(mirror) => mirror.parent(),
+        }
+    }
+
+    pub(super) fn lag(&self, source: Option<&SourceId>) -> Lag {
+        match self {
+            Self::Member(replica) => replica.load().lag(source),
+            Self::Mirror(mirror) => mirror.lag(source),
+        }
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        match self {
+            Self::Member(replica) => replica.load().claim(),
+            Self::Mirror(mirror) => mirror.claim(),
+        }
+    }
+
+    /// Whether a node that has not caught up is being sent the records.
+    pub(super) fn is_arriving(&self) -> bool {
+        match self {
+            Self::Member(replica) => replica.load().has_leader(),
+            Self::Mirror(mirror) => mirror.is_loading(),
+        }
+    }
+}

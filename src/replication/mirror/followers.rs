@@ -1,0 +1,243 @@
+//! A parent's side of the stream. Each follower reads shared frames at its own pace, and one that
+//! falls too far behind is dropped, so none can hold up its parent or fill its memory.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::{Response, StatusCode, header};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::claim::{Claim, RunId};
+use super::steps::{self, Count, Steps};
+use super::stream::{BEAT, Frame, PROTOCOL, Request, Stream, frame};
+use crate::replication::peer::{PeerError, Refusal};
+use crate::state::State;
+
+const MAX_REQUEST_BYTES: usize = 1024;
+/// More wait for their turn, so that those who have begun finish soon.
+const SNAPSHOTS_AT_ONCE: usize = 16;
+/// How long a parent that is behind its new follower has to draw level.
+const DRAWING_LEVEL: Duration = Duration::from_secs(1);
+/// After a write, a follower waits this long for each follower that there is. That gathers changes
+/// into fewer writes, and keeps thousands of followers from taking a whole core.
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(50);
+
+#[derive(Default)]
+struct News {
+    steps: Steps,
+    /// The latest claim, which holds for the steps that were made by then.
+    claim: Bytes,
+}
+
+struct Snapshot {
+    count: Count,
+    frames: Vec<Bytes>,
+}
+
+pub struct Followers {
+    pub(super) id: RunId,
+    started: Instant,
+    news: watch::Sender<News>,
+    claimant: OnceLock<Box<dyn Fn() -> Option<Claim> + Send + Sync>>,
+    has_claim: Notify,
+    limit: usize,
+    places: Arc<Semaphore>,
+    snapshot_turns: Semaphore,
+    /// It lasts while some follower is getting it.
+    snapshot: tokio::sync::Mutex<Weak<Snapshot>>,
+    stop: CancellationToken,
+}
+
+fn refused(why: &str) -> PeerError {
+    PeerError::Refused(why.into())
+}
+
+impl Followers {
+    /// Takes up to `limit` of them.
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            id: RunId::random(),
+            started: Instant::now(),
+            news: watch::Sender::default(),
+            claimant: OnceLock::new(),
+            has_claim: Notify::new(),
+            limit,
+            places: Arc::new(Semaphore::new(limit)),
+            snapshot_turns: Semaphore::new(SNAPSHOTS_AT_ONCE),
+            snapshot: Default::default(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    /// Passes on what `state` serves from now on.
+    pub fn relay(self: &Arc<Self>, state: &State) {
+        let news = self.news.clone();
+        state.relay_to(move |shown| {
+            news.send_if_modified(|news| news.steps.add(shown, Instant::now()));
+        });
+    }
+
+    pub fn count(&self) -> usize {
+        self.limit - self.places.available_permits()
+    }
+
+    /// Sends what `claimant` gives at each beat. Dropping the future drops the followers.
+    pub async fn run(&self, claimant: impl Fn() -> Option<Claim> + Send + Sync + 'static) {
+        self.claimant.get_or_init(|| Box::new(claimant));
+        let _stop = self.stop.drop_guard_ref();
+        let mut pause = BEAT;
+        loop {
+            // While the parent's beats come, they are this node's too.
+            let is_early = timeout(pause, self.has_claim.notified()).await.is_ok();
+            pause = BEAT + BEAT / 2 * u32::from(is_early);
+            let claim = (self.count() > 0).then(|| self.claim().ok()).flatten();
+            self.news.send_modify(|news| {
+                news.steps.forget_old(Instant::now());
+                news.claim = claim.unwrap_or_default();
+            });
+        }
+    }
+
+    /// Has the next claim sent at once, so that it grows no older on this node.
+    pub(super) fn pass_on(&self) {
+        self.has_claim.notify_one();
+    }
+
+    fn claim(&self) -> Result<Bytes, PeerError> {
+        let claim = self.claimant.get().and_then(|claimant| claimant());
+        let mut claim = claim.ok_or_else(|| refused("it is starting or stopping"))?;
+        claim.path.push(self.id);
+        (claim.followers, claim.sent_at) = (self.count(), self.started.elapsed());
+        claim.is_ready = self.news.borrow().steps.is_ready;
+        Ok(frame(&Frame::Claim(claim.into())))
+    }
+
+    /// Answers a request for the stream.
+    pub(in crate::replication) fn admit(
+        self: &Arc<Self>,
+        request: hyper::Request<Incoming>,
+        peer: SocketAddr,
+    ) -> Result<Response<Full<Bytes>>, Refusal> {
+        let place = Arc::clone(&self.places).try_acquire_owned();
+        let place = place.map_err(|_| format!("it has {} followers already", self.limit))?;
+        tokio::spawn(Arc::clone(self).serve(request, peer, place));
+        let response = Response::builder().status(StatusCode::SWITCHING_PROTOCOLS);
+        let response = response.header(header::CONNECTION, "upgrade");
+        Ok((response.header(header::UPGRADE, PROTOCOL)).body(Full::default())?)
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        request: hyper::Request<Incoming>,
+        peer: SocketAddr,
+        _place: OwnedSemaphorePermit,
+    ) {
+        let Ok(mut stream) = hyper::upgrade::on(request).await.map(Stream::from) else {
+            return;
+        };
+        let ended = self.stop.run_until_cancelled(self.feed(&mut stream)).await;
+        let Some(Err(error)) = ended else {
+            return;
+        };
+        tracing::debug!(%peer, error = error.to_string(), "a follower is gone");
+        if let PeerError::Refused(why) = error {
+            // If it does not arrive, the follower sees the connection end.
+            let _ = stream.send(&frame(&Frame::Refusal(why))).await;
+        }
+    }
+
+    async fn feed(&self, stream: &mut Stream) -> Result<(), PeerError> {
+        stream.send(&self.claim()?).await?;
+        let (request, _) = stream.receive::<Request>(MAX_REQUEST_BYTES).await?;
+        let mut news = self.news.subscribe();
+        let is_level = |news: &News| {
+            let is_behind = (request.position).is_some_and(|it| news.steps.mark.is_before(it));
+            news.steps.is_ready && !is_behind
+        };
+        let drawing_level = timeout(DRAWING_LEVEL, news.wait_for(is_level));
+        (drawing_level.await.map(drop)).map_err(|_| refused("it is behind this mirror"))?;
+        let known = (request.digest).and_then(|digest| news.borrow().steps.find(digest));
+        let mut sent = match known {
+            Some(count) => count,
+            // Boxed, as thousands of these futures last for days.
+            None => Box::pin(self.send_snapshot(stream)).await?,
+        };
+
+        let (mut is_level, mut last_claim) = (false, Bytes::new());
+        loop {
+            let (frames, has_all) = {
+                let News { steps, claim } = &*news.borrow_and_update();
+                let frames = steps.take_after(&mut sent);
+                let mut frames = frames.ok_or_else(|| refused("this mirror has missed changes"))?;
+                let has_all = sent == steps.count;
+                if has_all && !std::mem::replace(&mut is_level, true) {
+                    let heads = steps.records.heads().collect();
+                    frames.push(frame(&Frame::Level(heads, steps.mark)));
+                }
+                if has_all && *claim != last_claim {
+                    last_claim = claim.clone();
+                    frames.push(claim.clone());
+                }
+                (frames, has_all)
+            };
+            match &frames[..] {
+                [only] => stream.send(only).await?,
+                several => stream.send(&several.concat()).await?,
+            }
+            drop(frames);
+            if has_all {
+                sleep(PAUSE_FOR_EACH * self.count() as u32).await;
+                news.changed().await.map_err(std::io::Error::other)?;
+            }
+        }
+    }
+
+    /// The one that other followers are getting, if the steps since are all held.
+    async fn snapshot(&self) -> Result<Arc<Snapshot>, PeerError> {
+        let mut latest = self.snapshot.lock().await;
+        let (records, count) = {
+            let steps = &self.news.borrow().steps;
+            match latest.upgrade() {
+                Some(shared) if steps.holds_all_after(shared.count) => return Ok(shared),
+                _ => (steps.records.clone(), steps.count),
+            }
+        };
+        let encode = move || {
+            let parts = records.to_batches().map(Frame::Part);
+            let all = [Frame::Snapshot].into_iter().chain(parts);
+            all.map(|each| frame(&each)).collect()
+        };
+        let frames = (spawn_blocking(encode).await).map_err(std::io::Error::other)?;
+        let snapshot = Arc::new(Snapshot { count, frames });
+        *latest = Arc::downgrade(&snapshot);
+        Ok(snapshot)
+    }
+
+    /// Returns how many steps the follower then has.
+    async fn send_snapshot(&self, stream: &mut Stream) -> Result<Count, PeerError> {
+        let mut waiting = std::pin::pin!(async {
+            let turn = self.snapshot_turns.acquire().await;
+            self.snapshot().await.map(|snapshot| (snapshot, turn))
+        });
+        let (snapshot, _turn) = loop {
+            match timeout(BEAT, &mut waiting).await {
+                Ok(ready) => break ready?,
+                Err(_) => stream.send(&self.claim()?).await?,
+            }
+        };
+        let began = Instant::now();
+        for frame in &snapshot.frames {
+            if began.elapsed() > steps::MAX_AGE {
+                return Err(refused("the snapshot takes too long on this link"));
+            }
+            stream.send(frame).await?;
+        }
+        Ok(snapshot.count)
+    }
+}

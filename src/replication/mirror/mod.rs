@@ -1,0 +1,215 @@
+//! Mirrors: nodes that copy what a member or another mirror serves. They have no vote, no log and
+//! no disk, and the group does not know of them.
+
+mod choice;
+mod claim;
+mod discovery;
+mod fallback;
+mod followers;
+mod parent;
+mod steps;
+mod stream;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::net::TcpListener;
+
+pub use claim::Claim;
+pub use discovery::{Parents, Pods};
+pub use followers::Followers;
+pub use stream::PATH;
+
+use super::peer::Door;
+use super::{GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
+use crate::model::SourceId;
+use crate::state::State;
+
+/// A parent's word for more followers than this is not believed.
+const MAX_CROWD: usize = 5000;
+
+pub struct MirrorOptions {
+    pub name: String,
+    pub parents: Parents,
+    pub tls: Option<Arc<Tls>>,
+    /// This and `address` are `None` if no mirror can follow this one.
+    pub listener: Option<Arc<TcpListener>>,
+    pub address: Option<SocketAddr>,
+    /// Those that this node is configured with.
+    pub sources: Vec<SourceId>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct ParentStatus {
+    node: String,
+    address: SocketAddr,
+    /// How many nodes the records come through. It is 1 if the parent is a member.
+    pub depth: usize,
+}
+
+impl ParentStatus {
+    fn new(address: SocketAddr, claim: &Claim) -> Self {
+        Self {
+            node: claim.node.clone(),
+            address,
+            depth: claim.path.len(),
+        }
+    }
+}
+
+/// What a mirror knows of the nodes around it.
+struct Standing {
+    /// The parent whose records it serves, while the stream from it lasts.
+    parent: Option<ParentStatus>,
+    /// It is waiting for the records of a parent that is current.
+    is_loading: bool,
+    /// Why it has no parent, once it has tried them all.
+    failure: Option<String>,
+    /// The latest claim of any parent, and when that held.
+    heard: Option<(Claim, Instant)>,
+    adopted_at: Instant,
+    /// When a candidate last said that it would list each source.
+    covered: BTreeMap<SourceId, Instant>,
+    /// How many followers the last parent had.
+    crowd: u32,
+    /// Its place among the siblings that the others follow, if it has one.
+    rank: Option<u32>,
+    members: Vec<SocketAddr>,
+}
+
+impl Standing {
+    fn note_neighbour(&mut self, claim: &Claim) {
+        let now = Instant::now();
+        self.covered = BTreeMap::from_iter(claim.covered.iter().map(|it| (it.clone(), now)));
+    }
+
+    fn note_failure(&mut self, why: String) {
+        if self.failure.is_none() {
+            tracing::warn!(error = why, "there is no parent to follow; retrying");
+        }
+        self.failure = Some(why);
+    }
+
+    fn begin(&mut self, parent: ParentStatus) {
+        (self.parent, self.is_loading) = (Some(parent), false);
+        (self.failure, self.adopted_at) = (None, Instant::now());
+    }
+
+    /// Returns whether the parent's records were served.
+    fn end(&mut self) -> bool {
+        self.is_loading = false;
+        self.covered.clear();
+        self.parent.take().is_some()
+    }
+}
+
+pub struct Mirror {
+    options: MirrorOptions,
+    state: Arc<State>,
+    followers: Arc<Followers>,
+    standing: Mutex<Standing>,
+}
+
+impl Mirror {
+    pub fn new(options: MirrorOptions, state: Arc<State>, followers: Arc<Followers>) -> Arc<Self> {
+        let standing = Mutex::new(Standing {
+            parent: None,
+            is_loading: false,
+            failure: None,
+            heard: None,
+            adopted_at: Instant::now(),
+            covered: BTreeMap::new(),
+            crowd: 0,
+            rank: None,
+            members: Vec::new(),
+        });
+        Arc::new(Self {
+            options,
+            state,
+            followers,
+            standing,
+        })
+    }
+
+    fn standing(&self) -> MutexGuard<'_, Standing> {
+        lock(&self.standing)
+    }
+
+    /// Follows and is followed, until it is dropped.
+    pub async fn run(&self) {
+        let door = Door::new(self.options.tls.clone(), None, Arc::clone(&self.followers));
+        let serving = (self.options.listener.clone()).map(|listener| door.serve(listener));
+        tokio::join!(self.keep_a_parent(), join_all(serving));
+    }
+
+    /// Takes the parent's claim, which held `at` that time.
+    fn hear(&self, claim: Claim, at: Instant) {
+        let mut standing = self.standing();
+        standing.note_neighbour(&claim);
+        standing.crowd = claim.followers.min(MAX_CROWD) as u32;
+        if let Some(parent) = &mut standing.parent {
+            parent.depth = claim.path.len();
+        }
+        standing.heard = Some((claim, at));
+        drop(standing);
+        self.release_held();
+        self.followers.pass_on();
+    }
+
+    /// The latest, as of now.
+    fn claim_of_parent(&self) -> Claim {
+        let heard = self.standing().heard.clone();
+        heard.map_or_else(Claim::default, |(claim, at)| claim.aged(at.elapsed()))
+    }
+
+    /// What its parent's claim lets this mirror claim. The node adds the sources that it follows alone.
+    pub fn claim(&self) -> Claim {
+        let mut claim = self.claim_of_parent();
+        if self.standing().parent.is_none() {
+            (claim.path, claim.covered) = Default::default();
+        }
+        (claim.node, claim.is_leader) = (self.options.name.clone(), false);
+        claim
+    }
+
+    /// That of one source in the parent's records, or with `None` of those as a whole.
+    pub fn lag(&self, source: Option<&SourceId>) -> Lag {
+        let mut lag = self.claim_of_parent().lag(source);
+        let wanted = source.filter(|source| self.options.sources.contains(source));
+        lag.is_lacked |=
+            wanted.is_some_and(|it| self.state.applied().records.synced_at(it).is_none());
+        lag
+    }
+
+    pub fn parent(&self) -> Option<ParentStatus> {
+        self.standing().parent.clone()
+    }
+
+    /// Whether a parent that is current is sending this mirror its records.
+    pub fn is_loading(&self) -> bool {
+        self.standing().is_loading
+    }
+
+    pub fn status(&self) -> GroupStatus {
+        let claim = self.claim_of_parent();
+        let is_led = claim.log.is_some_and(|age| age < 2 * LEADER_TIMEOUT);
+        GroupStatus {
+            node: self.options.name.clone(),
+            role: Role::Mirror,
+            behind_seconds: claim.log.map(|it| it.as_millis() as f64 / 1000.0),
+            leader: claim.leader.filter(|_| is_led),
+            term: claim.term,
+            members: Vec::new(),
+            log_bytes: 0,
+            snapshot_bytes: 0,
+            snapshot_index: 0,
+            error: None,
+            storage_error: None,
+            join_error: self.standing().failure.clone(),
+        }
+    }
+}
