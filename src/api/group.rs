@@ -1,4 +1,4 @@
-//! Requests that one node can carry out for itself, or for every member of its group.
+//! Requests that one node can carry out for itself, or for every member and mirror of its group.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,7 +39,7 @@ impl Request {
     }
 }
 
-/// A member that gave no answer.
+/// A node that gave no answer.
 #[derive(Serialize)]
 pub struct Unanswered {
     node: String,
@@ -59,9 +59,7 @@ pub fn take_requests(node: &Arc<Node>) {
         let request: Request = serde_json::from_str(text).ok()?;
         request.carry_out(&*weak.upgrade()?).ok()
     };
-    if let Ok(replica) = node.log.replica() {
-        replica.answer_with(move |text| answer(text).unwrap_or_default());
-    }
+    (node.log).answer_with(move |text| answer(text).unwrap_or_default());
 }
 
 pub async fn ask<T: DeserializeOwned>(
@@ -70,8 +68,12 @@ pub async fn ask<T: DeserializeOwned>(
     of_group: bool,
 ) -> Result<Answers<T>, Refusal> {
     let node = Arc::clone(&api.node);
-    let others = match (serde_json::to_string(&request), api.log.replica()) {
-        (Ok(text), Ok(replica)) if of_group => replica.ask_others(&text).await,
+    let others = match serde_json::to_string(&request) {
+        Ok(text) if of_group => {
+            let (members, mirrors) =
+                tokio::join!(api.log.ask_others(&text), api.followers.ask(&text));
+            members.into_iter().chain(mirrors).collect()
+        }
         _ => Vec::new(),
     };
     let own = api
@@ -84,7 +86,7 @@ pub async fn ask<T: DeserializeOwned>(
     for (node, answer) in all {
         let read =
             |text: String| serde_json::from_str(&text).map_err(|_| "it cannot do this".into());
-        match answer.map_err(|cause| cause.to_string()).and_then(read) {
+        match answer.and_then(read) {
             Ok(answer) => by_node.push((node, answer)),
             Err(error) => unanswered.push(Unanswered { node, error }),
         }

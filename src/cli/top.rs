@@ -16,7 +16,7 @@ pub struct Top {
     /// How many lines to show, up to 256 [default: 20]
     #[arg(long, value_name = "N")]
     limit: Option<String>,
-    /// Add up all the members of the group
+    /// Add up all the members of the group, and their mirrors
     #[arg(long)]
     group: bool,
     #[command(flatten)]

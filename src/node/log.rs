@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use crate::model::SourceId;
-use crate::replication::{Claim, GroupStatus, Lag, Mirror, ParentStatus, Replica};
+use crate::replication::{Answers, Claim, GroupStatus, Lag, Mirror, ParentStatus, Replica};
 
 pub enum Log {
     /// It is replaced when a data directory that could not be used comes back, or its group is gone.
@@ -41,6 +41,25 @@ impl Log {
         match self {
             Self::Member(_) => None,
             Self::Mirror(mirror) => mirror.parent(),
+        }
+    }
+
+    /// Sets how this node answers a request to the whole group.
+    pub fn answer_with(&self, answerer: impl Fn(&str) -> String + Send + Sync + 'static) {
+        match self {
+            Self::Member(replica) => replica.load().answer_with(answerer),
+            Self::Mirror(mirror) => mirror.answer_with(answerer),
+        }
+    }
+
+    /// The answers of the other members and of their mirrors. A mirror cannot ask them.
+    pub async fn ask_others(&self, request: &str) -> Answers {
+        match self.replica() {
+            Ok(replica) => replica.ask_others(request).await,
+            Err(ReadOnly) => {
+                let why = "a mirror reaches only the mirrors below it; ask a member";
+                vec![("the members".into(), Err(why.into()))]
+            }
         }
     }
 

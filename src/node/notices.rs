@@ -41,7 +41,7 @@ pub fn log_stored(node: &Node, expects_source: bool) {
             ),
         }
     }
-    if expects_source && node.log.replica().is_ok() && node.reports.is_empty() {
+    if expects_source && node.reports.is_empty() {
         tracing::warn!("no source of names; add --zones, --kubeconfig or --in-cluster");
     }
 }

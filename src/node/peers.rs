@@ -156,6 +156,7 @@ impl Peers {
         let pods = self.own_objects.map(|objects| Pods {
             objects,
             port: address.map_or(USUAL_PEER_PORT, |own| own.port()),
+            directory: node.data_dir.clone(),
             siblings: node.mirror_siblings.clone(),
         });
         MirrorOptions {

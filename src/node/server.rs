@@ -282,7 +282,9 @@ impl Server {
             .all_warnings()
             .iter()
             .for_each(|warning| tracing::warn!("{warning}"));
-        notices::log_stored(&server.node, !server.config.watches().is_empty());
+        if !server.config.node.is_mirror() {
+            notices::log_stored(&server.node, !server.config.watches().is_empty());
+        }
         let [http, peer] = [server.http, peer].map(|address| address.map(|each| each.to_string()));
         tracing::info!(node = name, dns = %server.addresses.iter().format(","), http, peer, workers, "listening");
         Ok(server)

@@ -54,7 +54,7 @@ pub use detached::{Detached, Patience};
 pub use health::Lag;
 pub use leadership::Leadership;
 pub use membership::{MAX_VOTERS, ManageError, Request};
-pub use mirror::{Claim, Followers, Mirror, MirrorOptions, ParentStatus, Parents, Pods};
+pub use mirror::{Answers, Claim, Followers, Mirror, MirrorOptions, ParentStatus, Parents, Pods};
 pub use outage::Outage;
 pub use peer::{Certificates, Holder, Tls};
 pub use progress::Readings;

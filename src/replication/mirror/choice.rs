@@ -166,7 +166,7 @@ impl Mirror {
     /// Returns once a candidate is better than `parent`.
     async fn find_better(&self, parent: Candidate, offered: Merit) -> Offer {
         let began = Instant::now();
-        let merit = || match self.standing().parent.is_some() {
+        let merit = || match self.parent().is_some() {
             false if began.elapsed() < Self::LOADING => offered,
             _ => Merit::of(parent, &self.claim_of_parent(), BEHIND),
         };

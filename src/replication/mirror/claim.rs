@@ -22,6 +22,7 @@ impl RunId {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Claim {
     pub(super) node: String,
     /// The nodes that the records come through, ending with this one.

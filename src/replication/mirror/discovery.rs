@@ -4,8 +4,10 @@
 //! it looks for a parent.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -20,7 +22,8 @@ use crate::replication::operator::{OwnObjects, ordinal};
 use crate::source::ApiError;
 
 /// So many siblings, the first by name, may be followed.
-pub const ELDERS: u32 = 16;
+const ELDERS: u32 = 16;
+const MEMBERS_FILE: &str = "parents";
 const LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whom a mirror may follow. It believes whatever they say.
@@ -37,6 +40,8 @@ pub struct Pods {
     pub port: u16,
     /// The labels of the other mirrors that are followed while no member is current.
     pub siblings: Option<String>,
+    /// If it can be written, it keeps the pods' addresses for a restart without the API server.
+    pub directory: PathBuf,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -46,6 +51,20 @@ struct PodStatus {
 }
 
 impl Pods {
+    pub(super) fn recall_members(&self) -> Vec<SocketAddr> {
+        let bytes = crate::small_file::read(&self.directory.join(MEMBERS_FILE)).unwrap_or_default();
+        Vec::from_iter(String::from_utf8_lossy(&bytes).lines().flat_map(str::parse))
+    }
+
+    fn remember_members(&self, members: &[SocketAddr]) {
+        let (directory, text) = (self.directory.clone(), members.iter().join("\n"));
+        // A mirror needs no disk, so it neither waits for this nor minds a failure.
+        tokio::task::spawn_blocking(move || {
+            std::fs::create_dir_all(&directory)?;
+            std::fs::write(directory.join(MEMBERS_FILE), text)
+        });
+    }
+
     /// The names and peer addresses of the running pods that `selection` takes, by name.
     async fn list(&self, selection: ListParams) -> Result<Vec<(String, SocketAddr)>, ApiError> {
         let (OwnObjects { api, namespace, .. }, kind) =
@@ -95,9 +114,13 @@ impl Mirror {
             .iter()
             .filter(|(name, _)| ordinal(set, name).is_some());
         let members = Vec::from_iter(own.map(|(_, address)| *address));
-        let has_some = !members.is_empty();
-        self.standing().members = members;
-        (has_some.then_some(())).ok_or_else(|| format!("no pod of {set} is running"))
+        if std::mem::replace(&mut self.standing().members, members.clone()) != members {
+            pods.remember_members(&members);
+        }
+        match members.is_empty() {
+            true => Err(format!("no pod of {set} is running")),
+            false => Ok(()),
+        }
     }
 
     /// All mirrors find the same few. One that is among them gets only those before it, so the

@@ -34,7 +34,7 @@ impl Log for Mirror {
     }
 
     fn keeps_current(&self, source: &SourceId) -> bool {
-        self.standing().parent.is_some() && self.age(source).is_some_and(|age| age < LEVEL)
+        self.parent().is_some() && self.age(source).is_some_and(|age| age < LEVEL)
     }
 }
 

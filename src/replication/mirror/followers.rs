@@ -13,9 +13,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::asking::{Answers, Asked, Question, Roll};
 use super::claim::{Claim, RunId};
 use super::steps::{self, Count, Steps};
-use super::stream::{BEAT, Frame, PROTOCOL, Request, Stream, frame};
+use super::stream::{BEAT, Frame, PROTOCOL, Request, Stream, frame, frame_of_claim};
 use crate::replication::peer::{PeerError, Refusal};
 use crate::state::State;
 
@@ -42,6 +43,7 @@ struct Snapshot {
 
 pub struct Followers {
     pub(super) id: RunId,
+    pub(super) roll: Roll,
     started: Instant,
     news: watch::Sender<News>,
     claimant: OnceLock<Box<dyn Fn() -> Option<Claim> + Send + Sync>>,
@@ -63,6 +65,7 @@ impl Followers {
     pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
             id: RunId::random(),
+            roll: Roll::default(),
             started: Instant::now(),
             news: watch::Sender::default(),
             claimant: OnceLock::new(),
@@ -85,6 +88,11 @@ impl Followers {
 
     pub fn count(&self) -> usize {
         self.limit - self.places.available_permits()
+    }
+
+    /// Puts a request to all the mirrors below this node.
+    pub async fn ask(&self, request: &str) -> Answers {
+        self.roll.ask(Question::new(request)).await
     }
 
     /// Sends what `claimant` gives at each beat. Dropping the future drops the followers.
@@ -115,7 +123,7 @@ impl Followers {
         claim.path.push(self.id);
         (claim.followers, claim.sent_at) = (self.count(), self.started.elapsed());
         claim.is_ready = self.news.borrow().steps.is_ready;
-        Ok(frame(&Frame::Claim(claim.into())))
+        Ok(frame_of_claim(claim))
     }
 
     /// Answers a request for the stream.
@@ -163,13 +171,22 @@ impl Followers {
         let drawing_level = timeout(DRAWING_LEVEL, news.wait_for(is_level));
         (drawing_level.await.map(drop)).map_err(|_| refused("it is behind this mirror"))?;
         let known = (request.digest).and_then(|digest| news.borrow().steps.find(digest));
-        let mut sent = match known {
+        let sent = match known {
             Some(count) => count,
             // Boxed, as thousands of these futures last for days.
             None => Box::pin(self.send_snapshot(stream)).await?,
         };
+        self.keep_feeding(stream, request.node, sent).await
+    }
 
-        let (mut is_level, mut last_claim) = (false, Bytes::new());
+    async fn keep_feeding(
+        &self,
+        stream: &mut Stream,
+        name: String,
+        mut sent: Count,
+    ) -> Result<(), PeerError> {
+        let (mut news, mut entry) = (self.news.subscribe(), self.roll.enter(name));
+        let (mut is_level, mut last_claim, mut asked) = (false, Bytes::new(), None::<Asked>);
         loop {
             let (frames, has_all) = {
                 let News { steps, claim } = &*news.borrow_and_update();
@@ -191,9 +208,22 @@ impl Followers {
                 several => stream.send(&several.concat()).await?,
             }
             drop(frames);
-            if has_all {
-                sleep(PAUSE_FOR_EACH * self.count() as u32).await;
-                news.changed().await.map_err(std::io::Error::other)?;
+            if !has_all {
+                continue;
+            }
+            sleep(PAUSE_FOR_EACH * self.count() as u32).await;
+            let room = asked.as_ref().map_or(0, |(it, _)| it.max_bytes);
+            tokio::select! {
+                _ = news.changed() => {}
+                Some(next) = entry.questions.recv(), if asked.is_none() => {
+                    stream.send(&frame(&Frame::Ask(next.0.clone()))).await?;
+                    asked = Some(next);
+                }
+                answers = stream.receive(room.max(MAX_REQUEST_BYTES)) => {
+                    let ((answers, _), asked) = (answers?, asked.take());
+                    // Whoever asked may have given up.
+                    let _ = asked.ok_or(PeerError::Unexpected)?.1.send(answers);
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Mirrors: nodes that copy what a member or another mirror serves. They have no vote, no log and
 //! no disk, and the group does not know of them.
 
+mod asking;
 mod choice;
 mod claim;
 mod discovery;
@@ -12,20 +13,21 @@ mod stream;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::net::TcpListener;
 
+pub use asking::{Answers, MAX_ANSWER_BYTES, Question};
 pub use claim::Claim;
 pub use discovery::{Parents, Pods};
 pub use followers::Followers;
 pub use stream::PATH;
 
 use super::peer::Door;
-use super::{GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
+use super::{Answerer, GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
 use crate::model::SourceId;
 use crate::state::State;
 
@@ -111,6 +113,7 @@ pub struct Mirror {
     options: MirrorOptions,
     state: Arc<State>,
     followers: Arc<Followers>,
+    answerer: Arc<OnceLock<Answerer>>,
     standing: Mutex<Standing>,
 }
 
@@ -125,12 +128,13 @@ impl Mirror {
             covered: BTreeMap::new(),
             crowd: 0,
             rank: None,
-            members: Vec::new(),
+            members: (options.parents.pods.as_ref()).map_or(Vec::new(), Pods::recall_members),
         });
         Arc::new(Self {
             options,
             state,
             followers,
+            answerer: Arc::default(),
             standing,
         })
     }
@@ -213,3 +217,6 @@ impl Mirror {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,15 +2,17 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::future::{Fuse, FutureExt};
 use http_body_util::{BodyExt, Limited};
 use hyper::{StatusCode, header};
 use tokio::time::timeout;
 
 use super::claim::{Claim, Transit};
 use super::stream::{Frame, Mark, PATH, PROTOCOL, Request, Stream, frame};
-use super::{Mirror, ParentStatus};
+use super::{Mirror, ParentStatus, Question};
 use crate::model::{Command, Delta, Records};
 use crate::replication::peer::message::{self, MAX_BODY_BYTES, MAX_SNAPSHOT_BYTES};
 use crate::replication::peer::{self, Holder, PeerError};
@@ -66,6 +68,7 @@ pub enum Effect {
     Claim(Box<Claim>),
     Changed(Vec<Delta>, Origin),
     Level(Origin),
+    Ask(Question),
 }
 
 impl Copy {
@@ -76,6 +79,7 @@ impl Copy {
     pub fn take(&mut self, frame: Frame) -> Result<Effect, FollowError> {
         Ok(match frame {
             Frame::Claim(claim) => Effect::Claim(claim),
+            Frame::Ask(question) => Effect::Ask(question),
             Frame::Refusal(why) => return Err(PeerError::from_refusal(why.as_bytes()).into()),
             Frame::Snapshot => {
                 self.0 = Records::default();
@@ -162,6 +166,7 @@ impl Mirror {
             state.parents_moment(),
         );
         let request = Request {
+            node: self.options.name.clone(),
             digest: (may_resume && moment.is_some()).then(|| copy.0.digest()),
             position: moment.map(Into::into),
         };
@@ -188,8 +193,18 @@ impl Mirror {
         self.standing()
             .begin(ParentStatus::new(address, &offer.claim));
         self.hear(offer.claim, offered_at);
+        // A parent asks one question at a time.
+        let mut answering = pin!(Fuse::terminated());
         loop {
-            match copy.take(stream.receive(MAX_BODY_BYTES).await?.0)? {
+            let (next, _) = tokio::select! {
+                next = stream.receive(MAX_BODY_BYTES) => next?,
+                answers = &mut answering => {
+                    stream.send(&frame(&answers)).await?;
+                    continue;
+                }
+            };
+            match copy.take(next)? {
+                Effect::Ask(question) => answering.set(self.answer(question).fuse()),
                 Effect::Changed(deltas, origin) => {
                     state.follow(copy.0.clone(), deltas, origin);
                     self.release_held();

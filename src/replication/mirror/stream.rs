@@ -2,7 +2,8 @@
 //! each a length and then a [sealed](message::seal) value.
 //!
 //! The parent begins with its [`Claim`], by which the mirror chooses. The mirror then sends one
-//! [`Request`], and gets what it lacks up to [`Frame::Level`], and each change after that.
+//! [`Request`], and gets what it lacks up to [`Frame::Level`], and each change after that. It
+//! sends nothing more, except the answers to a [`Frame::Ask`].
 
 use std::io;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::Claim;
+use super::{Claim, Question};
 use crate::model::{Batch, Command, Digest};
 use crate::replication::peer::{PeerError, message};
 use crate::state::Origin;
@@ -77,10 +78,10 @@ impl Mark {
     }
 }
 
-/// What a mirror has of its last parent's. Both are `None` if it has nothing.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Request {
-    /// Any parent that has lately served the same records goes on from there.
+    pub node: String,
+    /// That of the last parent's records. Any parent that has lately served the same goes on from there.
     pub digest: Option<Digest>,
     pub position: Option<Position>,
 }
@@ -97,12 +98,22 @@ pub enum Frame {
     Step(Vec<Command>, Mark),
     /// The mirror now has the parent's records. These are all of their sources.
     Level(Vec<Batch>, Mark),
+    Ask(Question),
 }
 
 pub fn frame(value: &impl Serialize) -> Bytes {
-    let sealed = message::seal(value);
+    with_length(&message::seal(value))
+}
+
+/// It names its fields, so that another release may have more or fewer.
+pub fn frame_of_claim(claim: Claim) -> Bytes {
+    let body = rmp_serde::to_vec_named(&Frame::Claim(claim.into())).unwrap_or_default();
+    with_length(&message::with_checksum(&body))
+}
+
+fn with_length(sealed: &[u8]) -> Bytes {
     let length = u32::try_from(sealed.len()).unwrap_or(u32::MAX);
-    [&length.to_be_bytes(), &sealed[..]].concat().into()
+    [&length.to_be_bytes(), sealed].concat().into()
 }
 
 pub struct Stream {

@@ -12,6 +12,7 @@ use super::message::{self, Call, Envelope, NO_GROUP, Reply};
 use super::{Holder, Peers, Tls};
 use crate::http::Connection;
 use crate::replication::lock;
+use crate::replication::mirror::MAX_ANSWER_BYTES;
 use crate::replication::types::NodeId;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -90,7 +91,12 @@ impl Client {
     ) -> Result<Reply, PeerError> {
         let deadline = match call {
             Call::Manage { .. } | Call::SnapshotEnd { .. } => SLOW_CALL_TIMEOUT,
+            Call::AskMirrors(_) => 2 * CALL_TIMEOUT,
             _ => CALL_TIMEOUT,
+        };
+        let room = match call {
+            Call::AskMirrors(_) => MAX_REPLY_BYTES + MAX_ANSWER_BYTES,
+            _ => MAX_REPLY_BYTES,
         };
         let report = matches!(call, Call::Append { .. })
             .then(|| serde_json::to_string(&self.peers.progress.report(Instant::now())).ok());
@@ -117,8 +123,7 @@ impl Client {
         if let Some(report) = report.flatten() {
             request = request.header(message::REPORT_HEADER, report);
         }
-        let (head, reply) =
-            timeout(deadline, connection.send(request, body, MAX_REPLY_BYTES)).await??;
+        let (head, reply) = timeout(deadline, connection.send(request, body, room)).await??;
         self.connection = Some((address, connection));
         if head.headers.contains_key(message::DOMAINS_HEADER) {
             *lock(&self.peers.saw_domains_at) = Some(Instant::now());

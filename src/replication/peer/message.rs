@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::model::{Batch, SourceId, encode};
 use crate::replication::format::{self, Entry, Position, SnapshotHead, Vote};
 use crate::replication::membership::Request;
+use crate::replication::mirror::Answers;
 use crate::replication::types::{GroupId, NodeId};
 
 /// The protocol's version is in its path.
@@ -78,12 +79,15 @@ pub enum Call {
     },
     /// An operator's request to every member. The reply is an account.
     Ask(String),
+    /// The same for the mirrors below the callee.
+    AskMirrors(String),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Done,
     Account(String),
+    Answers(Answers),
     Hello {
         group: GroupId,
         node: NodeId,

@@ -144,6 +144,11 @@ impl Server {
                 let answer = tokio::task::spawn_blocking(move || Some(answerer.get()?(&request)));
                 Reply::Account(answer.await?.ok_or("this node is starting")?)
             }
+            Call::AskMirrors(request) => {
+                let peering = self.core.options.peering.as_ref();
+                let followers = &peering.ok_or("this node has no peers")?.followers;
+                Reply::Answers(followers.ask(&request).await)
+            }
             Call::Probe(sources) => match (self.core.options.probe)(sources).await {
                 true => Reply::Done,
                 false => return Err("this node cannot read those sources".into()),

@@ -1,4 +1,4 @@
-//! Three replicas and a real API server, under constant changes, writes and queries and a seeded
+//! Three replicas, a tree of mirrors and a real API server, under constant changes, writes and queries and a seeded
 //! series of faults. Each fault lasts until the replicas that should go on have been seen to.
 //!
 //! `BCSDNS_TEST_FAULTS` and `BCSDNS_TEST_SEED` choose a longer or another series. `BCSDNS_TEST_SOAK=1m` spaces the faults
@@ -20,12 +20,15 @@ use crate::support::disk::{self, HUNG};
 use crate::support::group::Group;
 use crate::support::kube::{Cluster, own_address};
 use crate::support::relay::Relay;
+use crate::support::server::Server;
 use crate::support::upstream::Upstream;
 use crate::support::{Raise, eventually, wait_for};
 use history::{Name, Run, Seen};
 use traffic::{STEADY_NAMES, Target, Traffic};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
+/// The last follows the others, which follow the replicas. Only they can reach the API server.
+const MIRRORS: [&str; 3] = ["m", "n", "leaf"];
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -47,9 +50,13 @@ enum Fault {
     HangAllDisks,
     DamageDisk,
     SlowLink,
+    KillMirror,
+    StopMirror,
+    /// Every replica stays down until the mirrors have gone on without them.
+    KillGroup,
 }
 
-const FAULTS: [Fault; 17] = {
+const FAULTS: [Fault; 20] = {
     use Fault::*;
     [
         KillLeader,
@@ -69,6 +76,9 @@ const FAULTS: [Fault; 17] = {
         HangAllDisks,
         DamageDisk,
         SlowLink,
+        KillMirror,
+        StopMirror,
+        KillGroup,
     ]
 };
 
@@ -85,6 +95,10 @@ fn corefile(edition: u32, upstream: &Upstream) -> String {
 struct Bench<'a> {
     cluster: Cluster,
     group: Group,
+    mirrors: BTreeMap<&'static str, Server>,
+    /// Where each mirror listens for others.
+    mirror_addresses: BTreeMap<&'static str, String>,
+    kubeconfig: String,
     traffic: &'a Traffic,
     api: Relay,
     upstream: Upstream,
@@ -108,30 +122,55 @@ impl Bench<'_> {
         for (_, door) in self.doors.values().filter(|_| self.runs > 0) {
             flags += &format!(" --join {}", door.address);
         }
-        self.runs += 1;
-        let run = Run {
-            number: self.runs,
-            from_nothing,
-        };
-        let node = self
-            .group
-            .spawn(name, &flags.split(' ').collect::<Vec<_>>());
-        let mut replicas = self.traffic.replicas.lock().unwrap();
-        replicas.insert(
-            name,
-            Target {
-                run,
-                dns: node.dns[0],
-                http: node.http,
-                running_since: Some(Instant::now()),
-            },
-        );
+        let node = (self.group).spawn(name, &Vec::from_iter(flags.split(' ')));
+        self.watch(name, &node, from_nothing);
         self.group.nodes.insert(name.into(), node);
+    }
+
+    fn start_mirror(&mut self, name: &'static str) {
+        let ([tops @ .., leaf], addresses) = (MIRRORS, &self.mirror_addresses);
+        let doors = Vec::from_iter(self.doors.values().map(|it| it.1.address.to_string()));
+        let mut flags = vec!["--conf", "Corefile", "--peer-listen", &addresses[name]];
+        let parents = match name == leaf {
+            true => {
+                flags.extend(["--zones", "zones"]);
+                tops.map(|top| &*addresses[top]).into()
+            }
+            false => {
+                flags.extend(["--kubeconfig", &self.kubeconfig, "--resync", "4s"]);
+                Vec::from_iter(doors.iter().map(String::as_str))
+            }
+        };
+        let mirror = self.group.mirror(name, &parents, &flags);
+        self.watch(name, &mirror, true);
+        self.mirrors.insert(name, mirror);
+    }
+
+    fn watch(&mut self, name: &'static str, node: &Server, from_nothing: bool) {
+        self.runs += 1;
+        let target = Target {
+            run: Run {
+                number: self.runs,
+                from_nothing,
+            },
+            dns: node.dns[0],
+            http: node.http,
+            running_since: Some(Instant::now()),
+        };
+        self.traffic.replicas.lock().unwrap().insert(name, target);
+    }
+
+    /// The replicas and mirrors that have a process.
+    fn servers(&self) -> BTreeMap<&str, &Server> {
+        let replicas = self.group.nodes.iter().map(|(name, it)| (&**name, it));
+        (replicas.chain(self.mirrors.iter().map(|(name, it)| (*name, it)))).collect()
     }
 
     fn kill(&mut self, name: &str) {
         self.traffic.replicas.lock().unwrap().remove(name);
-        self.group.kill(name);
+        if self.mirrors.remove(name).is_none() {
+            self.group.kill(name);
+        }
     }
 
     fn set_running(&self, name: &str, is_running: bool) {
@@ -141,7 +180,7 @@ impl Bench<'_> {
         } else {
             Signal::SIGSTOP
         };
-        self.group.nodes[name].process.signal(signal);
+        self.servers()[name].process.signal(signal);
         replicas.get_mut(name).unwrap().running_since = is_running.then(Instant::now);
     }
 
@@ -161,13 +200,11 @@ impl Bench<'_> {
     #[track_caller]
     fn progress(&self, except: &str) {
         let wanted = self.traffic.round.load(SeqCst) + 2;
-        for name in self.group.others(except) {
-            eventually(
-                || match traffic::ask(self.group.nodes[&name].dns[0], Name::Steady(0)) {
-                    Some(Seen::Version(version)) if version >= wanted => Ok(()),
-                    other => Err(format!("{name} has {other:?}, not {wanted}")),
-                },
-            );
+        for (name, node) in self.servers().into_iter().filter(|it| it.0 != except) {
+            eventually(|| match traffic::ask(node.dns[0], Name::Steady(0)) {
+                Some(Seen::Version(version)) if version >= wanted => Ok(()),
+                other => Err(format!("{name} has {other:?}, not {wanted}")),
+            });
         }
     }
 
@@ -192,7 +229,7 @@ impl Bench<'_> {
         self.group
             .home
             .write("Corefile", corefile(self.reloads, &self.upstream));
-        for node in self.group.nodes.values() {
+        for node in self.servers().values() {
             let seen = Some(Seen::Version(self.reloads));
             wait_for(seen, || traffic::ask_for(node.dns[0], "reloads.test"));
             assert_eq!(
@@ -233,6 +270,24 @@ impl Bench<'_> {
             Fault::KillAll => {
                 mortal.iter().for_each(|name| self.kill(name));
                 mortal.iter().for_each(|name| self.start(name));
+            }
+            Fault::KillGroup => {
+                mortal.iter().for_each(|name| self.kill(name));
+                self.progress("");
+                mortal.iter().for_each(|name| self.start(name));
+            }
+            Fault::KillMirror | Fault::StopMirror => {
+                let parent = self.mirrors[MIRRORS[2]].await_parent(|_| true);
+                let parent = MIRRORS.into_iter().find(|it| *it == parent).unwrap();
+                match fault {
+                    Fault::KillMirror => self.kill(parent),
+                    _ => self.set_running(parent, false),
+                }
+                self.progress(parent);
+                match fault {
+                    Fault::KillMirror => self.start_mirror(parent),
+                    _ => self.set_running(parent, true),
+                }
             }
             Fault::Stop => {
                 self.set_running(anyone, false);
@@ -327,7 +382,7 @@ impl Bench<'_> {
         ];
         let list = self.cluster.kubectl(&list, "");
         let leader = &self.group.nodes[&self.group.settled(3)];
-        for node in self.group.nodes.values() {
+        for node in self.servers().values() {
             for (name, address) in list.lines().filter_map(|line| line.split_once(' ')) {
                 let expected = format!("NOERROR {}", address.trim());
                 wait_for(expected, || node.ask(&format!("{name}.shop")));
@@ -378,6 +433,11 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
         ])
         .with_faulty_disks(),
         doors: NODES.map(door).into(),
+        mirrors: BTreeMap::new(),
+        mirror_addresses: MIRRORS
+            .map(|it| (it, format!("{}:27000", own_address())))
+            .into(),
+        kubeconfig,
         cluster,
         traffic,
         api,
@@ -395,9 +455,11 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
     let history = std::thread::scope(|scope| {
         let stopper = [&traffic.stop_changes, &traffic.stop_queries].map(Raise);
         let changer = scope.spawn(move || traffic.change(proxy));
-        let observers = NODES.map(|name| scope.spawn(move || traffic.observe(name)));
+        let observers =
+            [NODES, MIRRORS].map(|all| all.map(|it| scope.spawn(move || traffic.observe(it))));
         let writers = NODES.map(|name| scope.spawn(move || writes::write_through(traffic, name)));
         NODES.iter().for_each(|name| bench.start(name));
+        MIRRORS.iter().for_each(|name| bench.start_mirror(name));
         bench.set_api_works(true);
         // Every kind of fault, in a new order each time round.
         let (mut order, mut usage, started) = (FAULTS, Vec::new(), Instant::now());
@@ -423,7 +485,7 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
             .flat_map(|each| each.join().unwrap())
             .collect();
         bench.assert_converged();
-        for node in bench.group.nodes.values() {
+        for node in bench.servers().values() {
             writes::assert_kept(&ledger, node.http, node.dns[0]);
         }
         let acknowledged = ledger.values().flatten().count();
@@ -433,7 +495,12 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
         );
         assert!(acknowledged > 10 * count);
         drop(stopper);
-        observers.map(|each| each.join().unwrap()).concat()
+        Vec::from_iter(
+            observers
+                .into_iter()
+                .flatten()
+                .flat_map(|each| each.join().unwrap()),
+        )
     });
     let rounds = traffic.round.load(SeqCst);
     println!(

@@ -9,6 +9,7 @@ pub mod gateway;
 pub mod group;
 pub mod isolated;
 pub mod kube;
+pub mod mirrors;
 pub mod process;
 pub mod prometheus;
 pub mod relay;
