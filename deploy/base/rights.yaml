@@ -30,7 +30,7 @@ rules:
 - {apiGroups: [''], resources: [pods, configmaps], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], resourceNames: [bcsdns], verbs: [list, watch]}
 - {apiGroups: [''], resources: [configmaps], resourceNames: [bcsdns-group], verbs: [get, update]}
-- {apiGroups: [''], resources: [secrets], resourceNames: [bcsdns-peers], verbs: [get, update]}
+- {apiGroups: [''], resources: [secrets], resourceNames: [bcsdns-peers, bcsdns-mirrors], verbs: [get, update]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,3 +8,8 @@ metadata: {name: bcsdns-group}
 apiVersion: v1
 kind: Secret
 metadata: {name: bcsdns-peers}
+---
+# The certificates of the mirrors, with which they can only follow.
+apiVersion: v1
+kind: Secret
+metadata: {name: bcsdns-mirrors}

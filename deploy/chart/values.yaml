@@ -38,9 +38,20 @@ persistence:
   # The default is the cluster's default class.
   storageClass: ""
 
-# A learner on each machine, which gets that machine's queries.
+# A mirror on each machine, which gets that machine's queries; see docs/mirrors.md.
 nodeLocal:
   enabled: false
+  # While no voter is current, one mirror lists and the others believe it. Without this, each lists in its turn.
+  trustSiblings: true
+# A pod on each machine's own network, which answers that machine's pods from the kernel; see docs/kernel.md.
+kernel:
+  enabled: false
+  # The default is the Service's: with kubeDns.takeOver kube-dns, and else the release's own.
+  addresses: []
+  # The machine's ends of the pods' links. The default is [veth*, cali*, lxc*, eni*, gke*, azv*].
+  interfaces: []
+  # For its metrics and probes, on every address of the machine.
+  httpPort: 9154
 # The index of pods, and the right to list them everywhere.
 pods:
   enabled: false
@@ -91,7 +102,7 @@ resources:
 # With takeOver, the default is system-cluster-critical.
 priorityClassName: ""
 nodeSelector: {kubernetes.io/os: linux}
-# These three are for the replicas; learners run on every machine that nodeSelector allows.
+# These three are for the replicas; mirrors run on every machine that nodeSelector allows.
 # The default affinity prefers different machines and zones. With takeOver or useCorefile, CoreDNS's tolerations are added.
 affinity: {}
 tolerations: []

@@ -1,4 +1,4 @@
-{{/* The parts that voters, learners and the test's pod share. Each takes the root and the setup, and then its own. */}}
+{{/* The parts that voters, mirrors and the test's pod share. Each takes the root and the setup, and then its own. */}}
 
 {{- define "bcsdns.image" -}}
 image: {{ print .Values.image.repository ":" (include "bcsdns.text" (.Values.image.tag | default .Chart.AppVersion)) | quote }}
@@ -67,23 +67,29 @@ volumeMounts:
 {{ concat ($setup.coredns.volumeMounts | default $own) ($.Values.extraVolumeMounts | default list) | toYaml }}
 {{- end }}
 
-{{/* The pod template of a member of the group. Its own part is `voter` or `learner`. */}}
-{{- define "bcsdns.member" -}}
+{{/* The pod template of a server. Its own part is `voter`, or for a mirror `node` or `kernel`. */}}
+{{- define "bcsdns.pod" -}}
 {{- $ := first . -}}
 {{- $setup := index . 1 -}}
 {{- $isVoter := eq (last .) "voter" -}}
 {{- $name := include "bcsdns.name" $ -}}
-{{- $flags := merge (dict "node-id" "$(POD_NAME)" "peer-listen" "[$(POD_IP)]:7400") $setup.flags -}}
+{{- $flags := merge (dict "node-id" "$(POD_NAME)") $setup.flags -}}
+{{- $labels := $setup.labels -}}
+{{- if ne (last .) "kernel" }}{{ $_ := set $flags "peer-listen" "[$(POD_IP)]:7400" }}{{ end -}}
+{{- if eq (last .) "node" }}{{ $labels = merge (dict "app.kubernetes.io/component" "learner" "bcsdns/mirror-of" $name) $labels }}{{ end -}}
 {{- if not $isVoter -}}
-  {{- /* Not the pod's name, so that a new pod takes the old one's place in the group. */ -}}
-  {{- $_ := mergeOverwrite $flags (dict "node-id" "node-$(NODE_NAME)" "learner" "true" "watch-clusters" "false") -}}
+  {{- $_ := mergeOverwrite $flags (dict "node-id" (print (last .) "-$(NODE_NAME)") "mirror-group" "true" "watch-clusters" "false") -}}
+  {{- /* An upgrade with --reuse-values has none of the values that are new. */ -}}
+  {{- if and $.Values.nodeLocal.enabled (dig "trustSiblings" true $.Values.nodeLocal) -}}
+    {{- $_ := set $flags "mirror-siblings" (print "bcsdns/mirror-of=" $name) -}}
+  {{- end -}}
 {{- end -}}
 {{- $hasClaim := and $isVoter $.Values.persistence.enabled -}}
 {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $setup.httpPort) -}}
 {{- if not $setup.coredns }}{{ $_ := set $annotations "checksum/config" (sha256sum $setup.corefile) }}{{ end -}}
 {{- if and $isVoter (not $hasClaim) }}{{ $_ := set $annotations "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "data" }}{{ end -}}
 metadata:
-  labels: {{- merge (dict "app.kubernetes.io/component" (last .)) $setup.labels | toYaml | nindent 4 }}
+  labels: {{- toYaml $labels | nindent 4 }}
   annotations: {{- merge (dict) ($.Values.podAnnotations | default dict) $annotations | toYaml | nindent 4 }}
 spec:
   serviceAccountName: {{ $isVoter | ternary $name (print $name "-node") | quote }}
@@ -116,7 +122,7 @@ spec:
       timeoutSeconds: 5
       failureThreshold: 6
   {{- include "bcsdns.podSpec" (list $ $setup) | nindent 2 }}
-  - {name: peers, secret: {secretName: {{ $name }}-peers}}
+  - {name: peers, secret: {secretName: {{ $name }}-{{ $isVoter | ternary "peers" "mirrors" }}}}
   {{- with $.Values.apiTokenSecret }}
   - {name: token, secret: {secretName: {{ quote . }}, items: [{key: token, path: token}]}}
   {{- end }}

@@ -53,14 +53,14 @@ rules:
 - {apiGroups: [''], resources: [pods, configmaps], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], resourceNames: [{{ quote $name }}], verbs: [list, watch]}
 - {apiGroups: [''], resources: [configmaps], resourceNames: [{{ $name }}-group], verbs: [get, update]}
-- {apiGroups: [''], resources: [secrets], resourceNames: [{{ $name }}-peers], verbs: [get, update]}
+- {apiGroups: [''], resources: [secrets], resourceNames: [{{ $name }}-peers, {{ $name }}-mirrors], verbs: [get, update]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 {{ include "bcsdns.binding" (list . "Role" "" "" "") }}
 
 {{- if .Values.clusters.enabled }}
 ---
-# Roles of their own, as both kinds hold credentials that learners have no need of.
+# Roles of their own, as both kinds hold credentials that mirrors have no need of.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -80,7 +80,7 @@ rules:
 {{ include "bcsdns.binding" (list . "Role" "-clusters" "" "-clusters") }}
 {{- end }}
 
-{{- if .Values.nodeLocal.enabled }}
+{{- if or .Values.nodeLocal.enabled (dig "kernel" "enabled" false .Values.AsMap) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -93,6 +93,7 @@ kind: Role
 {{ include "bcsdns.metadata" (list . "-node") }}
 rules:
 - {apiGroups: [''], resources: [pods, configmaps], verbs: [list, watch]}
+- {apiGroups: [''], resources: [secrets], resourceNames: [{{ $name }}-mirrors], verbs: [get]}
 ---
 {{ include "bcsdns.binding" (list . "Role" "-node" "-node" "-node") }}
 {{- end }}

@@ -10,3 +10,8 @@ apiVersion: v1
 kind: Secret
 {{ include "bcsdns.metadata" (list . "-peers") }}
 {{- end }}
+---
+# The certificates of the mirrors, with which they can only follow.
+apiVersion: v1
+kind: Secret
+{{ include "bcsdns.metadata" (list . "-mirrors") }}

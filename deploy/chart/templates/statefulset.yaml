@@ -13,7 +13,7 @@ spec:
   selector:
     matchLabels: {{ $voters }}
   template:
-    {{- include "bcsdns.member" (list . $setup "voter") | nindent 4 }}
+    {{- include "bcsdns.pod" (list . $setup "voter") | nindent 4 }}
       {{- with $setup.tolerations }}
       tolerations: {{- toYaml . | nindent 6 }}
       {{- end }}

@@ -2,14 +2,15 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: bcsdns-node}
 spec:
-  # Each new pod takes a snapshot from the leader.
+  # Each new pod takes a snapshot from a voter.
   updateStrategy:
     rollingUpdate: {maxUnavailable: 5}
+  # Kubernetes cannot change a selector, so it keeps the word of the releases that ran learners here.
   selector:
     matchLabels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner}
+      labels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner, bcsdns/mirror-of: bcsdns}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9153"}
     spec:
       serviceAccountName: bcsdns-node
@@ -34,13 +35,13 @@ spec:
         envFrom: [configMapRef: {name: bcsdns-flags}]
         env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        # Not the pod's name, so that a new pod takes the old one's place in the group.
         - {name: BCSDNS_NODE_ID, value: node-$(NODE_NAME)}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         - {name: BCSDNS_PEER_LISTEN, value: "[$(POD_IP)]:7400"}
         # Without a CPU limit there would be one for each of the machine's cores.
         - {name: BCSDNS_WORKERS, value: "2"}
-        - {name: BCSDNS_LEARNER, value: "true"}
+        - {name: BCSDNS_MIRROR_GROUP, value: "true"}
+        - {name: BCSDNS_MIRROR_SIBLINGS, value: bcsdns/mirror-of=bcsdns}
         - {name: BCSDNS_WATCH_CLUSTERS, value: "false"}
         ports:
         - {name: dns, containerPort: 53, protocol: UDP}
@@ -72,4 +73,4 @@ spec:
       volumes:
       - {name: data, emptyDir: {}}
       - {name: corefile, configMap: {name: bcsdns-corefile}}
-      - {name: peers, secret: {secretName: bcsdns-peers}}
+      - {name: peers, secret: {secretName: bcsdns-mirrors}}

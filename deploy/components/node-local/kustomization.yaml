@@ -1,4 +1,4 @@
-# A learner on each machine, which gets that machine's queries.
+# A mirror on each machine, which gets that machine's queries.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [rights.yaml, daemonset.yaml]

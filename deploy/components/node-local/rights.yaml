@@ -13,6 +13,7 @@ kind: Role
 metadata: {name: bcsdns-node}
 rules:
 - {apiGroups: [''], resources: [pods, configmaps], verbs: [list, watch]}
+- {apiGroups: [''], resources: [secrets], resourceNames: [bcsdns-mirrors], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -31,7 +31,7 @@ printf '.:53 {\n    forwart . /etc/resolv.conf\n}\n' >Corefile
 check "a bad Corefile stops the update at the first pod, though its volume has a good one" \
   stops_at_the_first_pod bcsdns upgrade --set-file corefile=Corefile
 step "a rollback mends it" roll_back
-step "learners join" upgrade --set nodeLocal.enabled=true --wait
+step "mirrors join" upgrade --set nodeLocal.enabled=true --wait
 step "the recovery founds the group again from a backup" run "snapshot restore"
 check "each pod has the custom domain" each_pod_resolves bcsdns db.c1.bcscustom.com 192.0.2.1
-check "the learners are ready again" kubectl rollout status daemonset bcsdns-node --timeout=120s
+check "the mirrors are ready again" kubectl rollout status daemonset bcsdns-node --timeout=120s

@@ -205,17 +205,17 @@ impl Installation {
         });
     }
 
-    /// Waits until the machine's learner follows the voters' leader.
+    /// Waits until the machine's own pod has this role, and follows the voters' leader.
     #[track_caller]
-    pub fn await_learner(&self) {
+    pub fn await_node_pod(&self, role: &str) {
         eventually(|| {
-            let learner = self
+            let pod = self
                 .pods()
                 .into_iter()
                 .find(|(name, _)| name.starts_with("bcsdns-node"));
-            let status = learner.ok_or(Value::Null)?.1.handle.status();
+            let status = pod.ok_or(Value::Null)?.1.handle.status();
             let voters = self.pod("bcsdns-0").status();
-            let is_in = status["role"] == "learner"
+            let is_in = status["role"] == role
                 && status["ready"] == true
                 && status["leader"].is_string()
                 && ["leader", "term", "digest"]

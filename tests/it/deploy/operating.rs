@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::container::{items, text};
 use super::installation::Installation;
+use super::scratch::API_OUTAGE;
 use crate::support::dns::{self, Transport};
 use crate::support::group::Authority;
 use crate::support::kube::Cluster;
 use crate::support::prometheus::Prometheus;
-use crate::support::{endpoint, eventually, repository, wait_for};
+use crate::support::{endpoint, eventually, isolated, repository, wait_for};
 
 const EVERYTHING: &str = "
 namespace: bcsdns
@@ -32,9 +33,7 @@ fn install_with_cert_managers_secret(it: &Installation) {
     let given = certificates();
     it.install_own("own", EVERYTHING);
     it.settled(3);
-    wait_for(json!(["node-machine"]), || {
-        it.pod("bcsdns-0").status()["statefulSet"]["members"]["learners"].take()
-    });
+    it.await_node_pod("mirror");
     it.check("installed", 3);
     assert_eq!((it.pods().len(), certificates()), (4, given));
 }
@@ -94,6 +93,25 @@ fn serve_zones_and_a_member(it: &Installation) {
     ));
     it.expect("api.shop.svc.west.bcs.com", "10.96.0.7");
     it.note("zones and a member");
+}
+
+fn restart_the_mirror_without_the_api_server(it: &Installation) {
+    let mirror = || {
+        it.pods()
+            .into_keys()
+            .find(|it| it.starts_with("bcsdns-node"))
+    };
+    // A new pod's folder has the certificates, as a kubelet would have seen to by now.
+    let first = mirror();
+    it.kubectl(&format!("delete pod {}", first.as_ref().unwrap()));
+    let mirror = eventually(|| mirror().filter(|it| Some(it) != first.as_ref()).ok_or(()));
+    it.await_node_pod("mirror");
+    isolated::shell(&it.home, &format!("ip rule add {API_OUTAGE}"));
+    it.kubelet().halt(&mirror);
+    it.kubelet().resume(&mirror);
+    wait_for(true, || it.kubelet().pods()[&mirror].gets_queries());
+    isolated::shell(&it.home, &format!("ip rule del {API_OUTAGE}"));
+    it.check("the mirror restarted", 3);
 }
 
 fn fill_the_dashboard(it: &Installation) {
@@ -164,7 +182,7 @@ fn recover_from_a_lost_majority(it: &Installation) {
     it.kubectl("set env statefulset/bcsdns BCSDNS_DATA_DIR=/data/raft-2");
     it.await_rollout();
     it.kubectl("annotate statefulset bcsdns bcsdns/paused-");
-    it.await_learner();
+    it.await_node_pod("mirror");
     it.check("recovered", 4);
 }
 
@@ -177,6 +195,7 @@ fn all_components_work_together_and_a_lost_majority_is_recovered() {
             install_with_cert_managers_secret(it);
             serve_zones_and_a_member(it);
             fill_the_dashboard(it);
+            restart_the_mirror_without_the_api_server(it);
             recover_from_a_lost_majority(it);
         },
     );

@@ -20,10 +20,26 @@ patches:
     - {op: remove, path: /spec/volumeClaimTemplates}
     - {op: add, path: /spec/template/spec/volumes/-, value: {name: data, emptyDir: {}}}
 ";
+/// As the manifests of earlier releases have it.
 const WITH_A_LEARNER: &str = "
 namespace: bcsdns
 resources: [../scratch]
 components: [../components/node-local]
+patches:
+- patch: |
+    apiVersion: apps/v1
+    kind: DaemonSet
+    metadata: {name: bcsdns-node}
+    spec:
+      template:
+        spec:
+          containers:
+          - name: bcsdns
+            env:
+            - {name: BCSDNS_LEARNER, value: 'true'}
+            - {name: BCSDNS_MIRROR_GROUP, $patch: delete}
+            - {name: BCSDNS_MIRROR_SIBLINGS, $patch: delete}
+          volumes: [{name: peers, secret: {secretName: bcsdns-peers}}]
 ";
 /// Its account may touch no object of the first release.
 const SECOND_RELEASE: &str = "
@@ -39,7 +55,7 @@ patches:
     - {op: replace, path: /rules/1/resourceNames, value: [second-bcsdns]}
 ";
 /// What the API server sends to pods is lost. The kubelet and the controllers still reach it.
-const API_OUTAGE: &str = "ipproto tcp sport 26443 to 10.244.0.0/24 blackhole";
+pub const API_OUTAGE: &str = "ipproto tcp sport 26443 to 10.244.0.0/24 blackhole";
 
 fn install(it: &Installation) {
     it.cluster.run("create namespace bcsdns");
@@ -62,7 +78,7 @@ fn comes_back(it: &Installation, step: &str, harm: impl FnOnce()) {
     harm();
     wait_for(true, || ledger(it, "group") != group);
     it.check(step, 3);
-    it.await_learner();
+    it.await_node_pod("learner");
     wait_for("bcsdns-0 bcsdns-1 bcsdns-2", || ledger(it, "voters"));
 }
 
@@ -82,7 +98,7 @@ fn a_group_on_scratch_space_comes_back_as_one_after_any_loss() {
     Installation::run(test, |it| {
         install(it);
         it.install_own("learner", WITH_A_LEARNER);
-        it.await_learner();
+        it.await_node_pod("learner");
         let body = domains::body("db", &json!([{"alias": "a", "host": "192.0.2.1"}]));
         let reply = it
             .pod("bcsdns-1")

@@ -1,4 +1,4 @@
-//! Two scenarios of `scripts/cluster`, under real kubelets and kube-proxy.
+//! Three scenarios of `scripts/cluster`, under real kubelets and kube-proxy.
 
 use std::process::Command;
 use std::sync::Mutex;
@@ -26,4 +26,10 @@ fn a_stock_cluster_is_switched_over_and_back_and_loses_no_query() {
 #[ignore = "needs root, cgroup v1, containerd and runc: run scripts/e2e"]
 fn a_friends_pod_resolves_a_hidden_service_and_another_namespaces_cannot() {
     play("isolation");
+}
+
+#[test]
+#[ignore = "needs root, cgroup v1, containerd and runc: run scripts/e2e"]
+fn each_node_answers_from_its_kernel_and_its_credentials_change_no_name() {
+    play("kernel");
 }

@@ -30,6 +30,14 @@ fn releases_in_two_namespaces_share_nothing_and_leave_users_objects() {
     wait_for([[true; 3]; 2], || ["shop", "games"].map(rights));
     assert!(!may(&cluster, "shop:bcsdns", "list secrets -n games"));
     assert!(!may(&cluster, "shop:bcsdns-node", "list secrets -n shop"));
+    for (request, is_allowed) in [
+        ("get secret/bcsdns-mirrors", true),
+        ("update secret/bcsdns-mirrors", false),
+        ("get secret/bcsdns-peers", false),
+    ] {
+        let request = format!("{request} -n shop");
+        assert_eq!(may(&cluster, "shop:bcsdns-node", &request), is_allowed);
+    }
 
     helm(&cluster, "uninstall bcsdns -n shop").unwrap();
     wait_for([[false; 3], [true; 3]], || ["shop", "games"].map(rights));

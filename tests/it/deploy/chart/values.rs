@@ -10,7 +10,8 @@ use crate::support::process::bcsdns;
 use crate::support::repository;
 
 /// The flags that the chart sets itself, or that have no use in its pods.
-const NOT_FOR_USERS: &str = "api-token-file conf default-port http in-cluster isolation join kubeconfig learner listen node-id \
+const NOT_FOR_USERS: &str = "api-token-file conf default-port http in-cluster isolation join kernel-address \
+     kernel-interface kernel-only kubeconfig learner listen mirror mirror-group mirror-siblings node-id \
      own-namespace peer-advertise peer-listen peer-tls-dir scratch statefulset trusted-clients watch-clusters watch-pods";
 
 fn render(values: &Value) -> Vec<Value> {
@@ -56,6 +57,8 @@ fn unknown_and_wrong_values_are_refused_by_name() {
         ("persistence.enable=true", "enable"),
         ("persistence.size=2", "size"),
         ("nodeLocal=true", "nodeLocal"),
+        ("kernel.enabled=true", "set kernel.addresses"),
+        ("kernel.addresses={kube-dns}", "addresses"),
         ("image.repository=registry.example/bcsdns:1", "repository"),
         ("image.repository=/bcsdns", "repository"),
         ("image.pullPolicy=always", "pullPolicy"),
