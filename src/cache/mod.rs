@@ -10,6 +10,7 @@
 mod key;
 mod pending;
 mod plain_query;
+mod replica;
 mod template;
 
 use std::net::SocketAddr;
@@ -18,6 +19,7 @@ use std::time::Instant;
 use quick_cache::unsync::Cache;
 
 pub use pending::finish;
+pub use replica::{MAX_REPLICA_BYTES, Rehearsal, Replica, rehearse};
 
 use crate::doorkeeper::{Doorkeeper, Visit};
 use crate::metrics::Exchange;

@@ -60,7 +60,13 @@ impl<'a> PlainQuery<'a> {
     }
 
     pub fn client(&self, pipeline: &Pipeline, from: SocketAddr) -> ClientInfo<'a> {
-        ClientInfo::new(pipeline, from.ip(), Protocol::Udp)
+        self.sent_by(ClientInfo::new(pipeline, from.ip(), Protocol::Udp), from)
+    }
+
+    /// Adds what the query says of its client.
+    #[inline]
+    pub fn sent_by(&self, client: ClientInfo<'a>, from: SocketAddr) -> ClientInfo<'a> {
+        client
             .with_flags(
                 self.header[3] & wire::AD != 0,
                 self.header[3] & wire::CD != 0,

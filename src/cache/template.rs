@@ -34,6 +34,18 @@ pub struct Template {
     turn: Cell<usize>,
 }
 
+/// What [`Template::replay`] changes from one reply to the next, besides the id and the question.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Shape {
+    /// The bits of the header's third byte that are the query's.
+    pub echoed: u8,
+    /// The size of the OPT record at the end, which goes if the query has none.
+    pub opt_len: usize,
+    /// Where the addresses that take turns are, from the end of the question, and the size of each.
+    pub addresses: Range<usize>,
+    pub stride: usize,
+}
+
 impl Template {
     /// Returns `None` if the reply cannot be replayed faithfully.
     pub fn build(
@@ -92,6 +104,15 @@ impl Template {
     pub fn set_turn(&self, turn: usize) {
         self.turn
             .set(turn * self.stride % self.addresses.len().max(1));
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape {
+            echoed: self.echoed,
+            opt_len: self.opt_len,
+            addresses: self.addresses.clone(),
+            stride: self.stride,
+        }
     }
 
     pub fn len(&self) -> usize {

@@ -95,8 +95,16 @@ impl Config {
         all
     }
 
-    /// [`Self::addresses`], each with its scheme.
+    /// The addresses that get sockets, each with its scheme. They are the first of [`Self::addresses`].
     pub fn schemes(&self) -> Vec<(SocketAddr, Scheme)> {
+        let is_given = |address| self.listen.iter().flatten().contains(&address);
+        let mut all = self.all_schemes();
+        all.retain(|(address, _)| !self.kernel.is_alone || is_given(*address));
+        all
+    }
+
+    /// [`Self::addresses`], each with its scheme.
+    pub(super) fn all_schemes(&self) -> Vec<(SocketAddr, Scheme)> {
         let listeners = self.listeners();
         let with_scheme = |address| Some((address, listeners.get(&address)?.scheme));
         (self.addresses().into_iter().filter_map(with_scheme)).collect()

@@ -44,6 +44,10 @@ pub enum ConfigError {
     TwoBlocks { zone: Name, address: SocketAddr },
     #[error("--listen puts server blocks of two protocols on {0}")]
     TwoSchemes(SocketAddr),
+    #[error("{0} needs {1}")]
+    FlagNeeds(&'static str, &'static str),
+    #[error("--kernel-address can be given at most {0} times")]
+    TooManyKernelAddresses(usize),
     #[error("--cluster-domain: no server block with kubernetes has {0}")]
     DomainWithoutBlock(Name),
     #[error("--upstream: no server block has {0}")]

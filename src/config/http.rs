@@ -35,6 +35,13 @@ impl Http {
         }
     }
 
+    pub(super) fn without_listeners(self) -> Self {
+        Self {
+            domains_tls: self.domains_tls,
+            ..Self::default()
+        }
+    }
+
     pub fn listeners(&self) -> BTreeMap<SocketAddr, Routes> {
         let mut listeners = BTreeMap::<_, Routes>::new();
         let main = self.all.as_deref().unwrap_or(&[USUAL]);

@@ -13,6 +13,7 @@ mod error;
 mod flags;
 mod forwarding;
 mod http;
+mod kernel;
 mod names;
 mod node;
 mod pods;
@@ -36,6 +37,7 @@ pub use error::{ConfigError, Diagnostic};
 pub use flags::Flags;
 pub use forwarding::Forwarding;
 pub use http::{Http, Routes};
+pub use kernel::Kernel;
 pub use names::{FirstDirective, Names, PodNames};
 pub use node::NodeConfig;
 pub use pods::Pods;
@@ -61,6 +63,7 @@ pub struct Config {
     pub pods: Pods,
     pub clients: Clients,
     pub forwarding: Forwarding,
+    pub kernel: Kernel,
     pub node: NodeConfig,
     /// What a Corefile was allowed to say, but may not do what its author expects.
     pub warnings: BTreeSet<String>,
@@ -73,7 +76,10 @@ impl Config {
     pub fn or(self, corefile: Self) -> Self {
         Self {
             blocks: corefile.blocks,
-            http: self.http.or(corefile.http),
+            http: match self.kernel.is_alone {
+                true => self.http.or(corefile.http.without_listeners()),
+                false => self.http.or(corefile.http),
+            },
             lameduck: self.lameduck.or(corefile.lameduck),
             names: self.names.or(corefile.names),
             sources: self.sources.or(corefile.sources),
@@ -91,6 +97,7 @@ impl Config {
         if self.sources.kubeconfig.is_some() && self.sources.in_cluster {
             return Err(ConfigError::TwoApiServers);
         }
+        self.kernel.check(self)?;
         block::check(self)
     }
 
@@ -139,7 +146,7 @@ impl Config {
 
     /// What differs between the two that only a restart can change, if anything does.
     pub fn needs_restart(&self, next: &Self) -> Option<&'static str> {
-        let addresses = |config: &Self| BTreeSet::from_iter(config.schemes());
+        let addresses = |config: &Self| BTreeSet::from_iter(config.all_schemes());
         let sources = |config: &Self| {
             let mut watches = config.watches();
             watches.retain(|_, watch| watch.access.is_some());

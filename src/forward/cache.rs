@@ -110,9 +110,14 @@ impl Entry {
 
     /// Whether a prefetch may replace it. That changes only when its TTLs count down.
     pub fn is_near_its_end(&self, rule: Prefetch, now: Instant) -> bool {
-        let ttl = self.ttl();
-        let last_part = (u64::from(ttl) * u64::from(rule.percent)).div_ceil(100);
-        ttl >= MIN_PREFETCH_TTL && u64::from(ttl.saturating_sub(self.reply.age(now))) <= last_part
+        let left = self.ttl().saturating_sub(self.reply.age(now));
+        self.last_part(rule).is_some_and(|last| left <= last)
+    }
+
+    /// For how many seconds at its end a prefetch may replace it.
+    pub fn last_part(&self, rule: Prefetch) -> Option<u32> {
+        let seconds = (u64::from(self.ttl()) * u64::from(rule.percent)).div_ceil(100);
+        (self.ttl() >= MIN_PREFETCH_TTL).then_some(seconds as u32)
     }
 }
 

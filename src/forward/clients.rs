@@ -7,12 +7,15 @@ use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use tokio::sync::SetOnce;
 
+use super::copies::Keeper;
+
 /// The addresses of the cluster's pods and nodes, as far as they have been learned.
 #[derive(Debug, Default)]
 pub struct ClusterNetworks {
     /// They are sorted, and none overlaps another.
     networks: ArcSwap<Vec<IpNet>>,
     stranger: SetOnce<()>,
+    pub(super) keeper: Keeper,
 }
 
 impl ClusterNetworks {
@@ -21,7 +24,10 @@ impl ClusterNetworks {
         let mut networks = IpNet::aggregate(&networks);
         networks.sort_by_key(IpNet::network);
         let count = networks.len();
-        self.networks.store(Arc::new(networks));
+        let networks = Arc::new(networks);
+        if self.networks.swap(Arc::clone(&networks)) != networks {
+            self.keeper.outdate();
+        }
         count
     }
 

@@ -116,6 +116,7 @@ impl Forwarder {
         let count = selected.map(|(key, _)| self.cache.forget(&key)).count();
         self.failures.forget(|key| selection.has(key.name()));
         self.flushes.fetch_add(1, Ordering::SeqCst);
+        self.keeper.outdate();
         count
     }
 

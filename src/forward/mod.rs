@@ -7,6 +7,7 @@ mod batch;
 mod cache;
 mod clients;
 mod contents;
+mod copies;
 mod datagrams;
 mod dialer;
 mod failures;
@@ -79,6 +80,7 @@ pub struct Forwarder {
     cache: Cache,
     failures: Failures,
     flushes: AtomicU64,
+    keeper: copies::Keeper,
     flights: Flights,
     /// For the flights of all routes together. It is `None` if their own limits suffice.
     sockets: Option<Arc<Places>>,
@@ -141,6 +143,7 @@ impl Forwarder {
             cache: Cache::new(options.cache_bytes),
             failures: Failures::new(options.cache_bytes / FAILURE_SHARE),
             flushes: AtomicU64::new(0),
+            keeper: Default::default(),
             flights: Flights::default(),
             sockets: (max_flights > affordable).then(|| Places::new(affordable)),
             metrics,

@@ -12,6 +12,7 @@ use super::log::{self, Entry, Format, LogOutput, Writer};
 use super::{Registration, Setup};
 use crate::config::corefile::{Directive, Line, Parser};
 use crate::config::{ConfigError, Diagnostic};
+use crate::model::NameRef;
 use crate::query::{Answer, Cause, Plugin, Query, Sent};
 use crate::wire;
 use causes::RecentCauses;
@@ -90,6 +91,10 @@ impl Plugin for Errors {
 
     fn observes(&self) -> bool {
         true
+    }
+
+    fn observes_answers(&self, _: NameRef<'_>) -> bool {
+        false
     }
 
     fn observe(&self, sent: &Sent<'_>) {

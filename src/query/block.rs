@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::{Networks, Plugin, Query, Transfers};
-use crate::model::Name;
+use crate::model::{Name, NameRef};
 use crate::store::ZoneIndex;
 use crate::wire::MAX_UDP_PAYLOAD;
 
@@ -88,6 +88,12 @@ impl Block {
             observers: observers.collect(),
             plugins,
         }
+    }
+
+    /// The plugins that must see each answer for `name`, such as a log.
+    pub fn observers_of(&self, name: NameRef<'_>) -> impl Iterator<Item = &str> {
+        let all = self.observers.iter();
+        (all.filter(move |each| each.observes_answers(name))).map(|each| each.name())
     }
 
     /// The zones that its plugins read from files of their own.

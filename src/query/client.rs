@@ -216,7 +216,7 @@ impl<'a> ClientInfo<'a> {
             .filter(|_| pipeline.clients.watches_pods)
     }
 
-    fn search_namespace<'s>(
+    pub(super) fn search_namespace<'s>(
         &self,
         pipeline: &Pipeline,
         snapshot: &'s Snapshot<'_>,
@@ -239,7 +239,7 @@ impl<'a> ClientInfo<'a> {
 
 /// Keeps the bytes that a value would be hashed by. Those are prefix-free, so values in a row
 /// cannot be mistaken for others.
-struct Spelling<'a, E>(&'a mut E);
+pub(super) struct Spelling<'a, E>(pub &'a mut E);
 
 impl<E: Extend<u8>> Hasher for Spelling<'_, E> {
     fn write(&mut self, bytes: &[u8]) {
@@ -253,7 +253,7 @@ impl<E: Extend<u8>> Hasher for Spelling<'_, E> {
 
 /// One fact about a client that a plugin can read.
 #[derive(Clone, Copy)]
-enum Facet {
+pub(super) enum Facet {
     Address,
     Protocol,
     Edns,
@@ -286,6 +286,10 @@ impl Facets {
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub(super) fn of(all: &[Facet]) -> Self {
+        Self(all.iter().fold(0, |bits, facet| bits | 1 << *facet as u8))
     }
 
     fn has(self, facet: Facet) -> bool {

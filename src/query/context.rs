@@ -64,6 +64,13 @@ impl Dependencies {
     }
 }
 
+fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
+}
+
 pub struct Context<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) snapshot: &'a Snapshot<'a>,
@@ -83,10 +90,14 @@ pub struct Context<'a> {
     pub(super) isolation: RefCell<Option<Box<isolation::Notes>>>,
     /// The lookup may be put off until the index has its client.
     pub(super) may_wait: bool,
-    valid_until: Cell<Option<Instant>>,
+    /// The lookup is for no client's query, so it logs nothing.
+    pub(super) is_rehearsal: bool,
+    pub(super) valid_until: Cell<Option<Instant>>,
+    /// When the TTLs of an upstream's reply next count down.
+    pub(super) next_tick: Cell<Option<Instant>>,
     work: Cell<usize>,
     /// How much work the attempt may do off the slow lane.
-    quick_work: usize,
+    pub(super) quick_work: usize,
     is_costly: Cell<bool>,
 }
 
@@ -119,7 +130,9 @@ impl<'a> Context<'a> {
             counts: RefCell::default(),
             isolation: RefCell::default(),
             may_wait: !pipeline.is_past,
+            is_rehearsal: false,
             valid_until: Cell::default(),
+            next_tick: Cell::default(),
             work: Cell::default(),
             quick_work: if is_barred { 0 } else { MAX_QUICK_WORK },
             is_costly: Cell::default(),
@@ -170,7 +183,7 @@ impl<'a> Context<'a> {
             conditions: Conditions::of(self),
             records: self.store.basis(),
             client: self.facets.get(),
-            valid_until: self.valid_until.get(),
+            valid_until: earlier(self.valid_until.get(), self.next_tick.get()),
             counts: self.counts.borrow().clone(),
         }
     }
@@ -185,7 +198,11 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn expire_at(&self, time: Instant) {
-        (self.valid_until).update(|until| Some(until.map_or(time, |until| until.min(time))));
+        self.valid_until.update(|until| earlier(until, Some(time)));
+    }
+
+    pub(super) fn tick_at(&self, time: Instant) {
+        self.next_tick.update(|tick| earlier(tick, Some(time)));
     }
 
     /// Returns whether the attempt may take long. If it may not, it is made again where it may.

@@ -38,7 +38,11 @@ impl Counts {
     }
 
     pub fn add_up(&self) {
-        self.0.iter().for_each(IntCounter::inc);
+        self.add(1);
+    }
+
+    pub fn add(&self, queries: u64) {
+        self.0.iter().for_each(|series| series.inc_by(queries));
     }
 }
 

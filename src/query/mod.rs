@@ -9,6 +9,7 @@
 //! cluster's queries are misses along a search list.
 
 mod answer;
+mod audience;
 mod block;
 mod catalog;
 mod client;
@@ -24,6 +25,7 @@ mod pipeline;
 mod plugin;
 mod policy;
 mod rate_limit;
+mod rehearsal;
 mod reply;
 mod sample;
 mod trace;
@@ -33,6 +35,7 @@ mod upstream;
 use hickory_server::proto::rr::RecordType;
 
 pub use answer::{Answer, Denial, MAX_RECORDS, address_data, proto_name, zone_record};
+pub use audience::Reach;
 pub use block::{Block, BlockOptions, View};
 pub use catalog::{ADDRESS_TYPES, Catalog, Page, Place};
 pub use client::{Client, ClientInfo, Edns, Facets, Packet, Pod, SearchDoubt};
@@ -46,6 +49,7 @@ pub use past::{Alteration, Hindsight, Said};
 pub use pipeline::{EMBEDDED_SERVER, Pipeline, Resolution};
 pub use plugin::{Outcome, Plugin, Sent};
 pub use policy::ClientPolicy;
+pub use rehearsal::{Lack, Outlook};
 pub use reply::{Reply, encoder_after};
 pub use trace::Step;
 pub use transfer::{

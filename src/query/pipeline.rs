@@ -17,7 +17,7 @@ use crate::cost::Costs;
 use crate::forward::Forwarder;
 use crate::lane::{Lane, LaneError};
 use crate::listen::Scheme;
-use crate::metrics::{CacheUse, DnsMetrics, Responder, server_label};
+use crate::metrics::{CacheUse, DnsMetrics, Responder, SharedSeries, Transport, server_label};
 use crate::model::{BlockId, NameRef};
 use crate::store::Store;
 
@@ -131,6 +131,10 @@ impl Pipeline {
         }
     }
 
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().map(Arc::as_ref)
+    }
+
     pub fn block_count(&self) -> usize {
         self.blocks.len()
     }
@@ -147,6 +151,14 @@ impl Pipeline {
         let listener = self.listener.get().copied();
         let scheme = self.scheme.get().copied().unwrap_or_default();
         listener.map_or(EMBEDDED_SERVER.into(), |it| server_label(scheme, it))
+    }
+
+    /// The series that count a block's queries.
+    pub fn series(&self, id: BlockId, transport: Transport) -> SharedSeries {
+        let (block, view) = (self.block(id), self.options(id).view_name());
+        let zone = block.map_or("dropped".into(), |block| block.zone.to_string());
+        let plugins = Vec::from_iter(block.into_iter().flat_map(Block::plugin_names));
+        (self.metrics).series([&self.server_label(), &zone, view], &plugins, transport)
     }
 
     /// The blocks whose zones are around `name`, in the order of the Corefile.

@@ -8,6 +8,7 @@ use hickory_server::proto::rr;
 
 use super::{Answer, Catalog, Contents, Query};
 use crate::metrics::Responder;
+use crate::model::NameRef;
 use crate::store::{ServiceRef, Store, ZoneIndex};
 
 /// One step on the way of a query. Add one with [`Builder::plugin`](crate::Builder::plugin).
@@ -90,6 +91,13 @@ pub trait Plugin: Send + Sync + 'static {
     #[doc(hidden)]
     fn observes(&self) -> bool {
         false
+    }
+
+    /// Whether [`Self::observe`] needs to see records or a denial for this name, and not only errors.
+    #[doc(hidden)]
+    fn observes_answers(&self, name: NameRef<'_>) -> bool {
+        let _ = name;
+        self.observes()
     }
 
     /// Sees every reply of its server block as it is sent, also those from the cache.

@@ -47,6 +47,10 @@ impl ClientPolicy {
         self.isolation.is_some()
     }
 
+    pub fn has_rate_limit(&self) -> bool {
+        self.rate_limit.is_some()
+    }
+
     /// Whether isolation withholds names, and does not only note what it would.
     pub fn enforces_isolation(&self) -> bool {
         self.isolation.as_ref().is_some_and(|it| it.enforces)

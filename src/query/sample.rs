@@ -30,8 +30,9 @@ impl Pipeline {
         }
     }
 
+    /// Counts a query that was drawn with `weight`.
     #[inline(never)]
-    fn record_sample(
+    pub fn record_sample(
         &self,
         weight: Weight,
         (client, packet): (IpAddr, &[u8]),

@@ -18,7 +18,7 @@ use crate::model::RouteId;
 const MAX_WORKER_BYTES: usize = 2048;
 
 /// The outside names of one answer.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Fetches {
     known: Vec<(Key, Outcome)>,
     /// The answer was made as if these had failed. Each has the client whose share it takes.
@@ -42,6 +42,20 @@ impl Fetches {
         } else if let Some(only) = self.missing.pop() {
             self.known.push(fetch(only).await);
         }
+    }
+
+    /// Fetches what is missing, and returns whether the forwarder has kept all of it.
+    pub async fn warm(mut self, forwarder: &Arc<Forwarder>) -> bool {
+        self.known.clear();
+        self.complete(forwarder, false).await;
+        (self.known.iter()).all(|(key, _)| forwarder.has_fresh(key, Instant::now()))
+    }
+
+    /// How many more times the TTLs count down before one of the replies may be replaced.
+    pub fn steady_seconds(&self, forwarder: &Forwarder, now: Instant) -> u32 {
+        let each = self.known.iter();
+        let each = each.map(|(key, held)| forwarder.steady_seconds(key, held, now));
+        each.min().unwrap_or(0)
     }
 
     /// Forgets what is missing, for an attempt that will find that out again.
@@ -98,7 +112,7 @@ impl Query<'_> {
         else {
             return failure(Cause::NOT_FETCHED);
         };
-        context.expire_at(until);
+        context.tick_at(until);
         // Only a client on UDP heeds the TC bit. Anyone else would take this for a denial.
         let is_blank = sections.rcode == ResponseCode::NoError && sections.answers.is_empty();
         if sections.is_truncated

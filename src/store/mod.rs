@@ -36,7 +36,7 @@ pub use reader::{Reader, Snapshot};
 pub use rules::{Annotated, Rules, Viewer};
 pub use service_ref::{EndpointRef, LeftOutRef, PortRef, ServiceRef};
 pub use sight::{Seen, Withheld};
-pub use stamps::Basis;
+pub use stamps::{Basis, STAMP_SLOTS, StampCopy};
 pub use view::Member;
 pub use writer::Writer;
 pub use zone::ZoneIndex;
@@ -96,6 +96,12 @@ impl Store {
     /// The store as of now, for one query or one batch of them. Take it after they have arrived.
     pub fn snapshot(&self) -> Snapshot<'_> {
         Snapshot::new(self)
+    }
+
+    /// Has the writer stamp `copy` too, so that a [`Basis`] can be checked against that. A store has
+    /// at most one copy, and returns false for a second.
+    pub fn copy_stamps_to(&self, copy: StampCopy) -> bool {
+        self.stamps.copy_to(copy)
     }
 
     pub fn inventory(&self) -> Inventory {

@@ -9,7 +9,7 @@ use super::view::count;
 use crate::model::{Cluster, Label, NameRef, NamespaceRules, ObjectKey, Ordered};
 
 /// Whom a lookup is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Viewer<'a> {
     /// It sees everything.
     Trusted,

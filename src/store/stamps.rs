@@ -6,7 +6,8 @@
 
 use std::hash::BuildHasher;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use smallvec::SmallVec;
 
@@ -52,20 +53,29 @@ pub(super) struct Slot(u32);
 /// Addresses come and go far faster than names, so they get slots of their own and leave most of
 /// the names' slots untouched: see [`Stamps::never_written`].
 const FIXED_SLOTS: u32 = 3;
+const LAYOUT_SLOT: u32 = 0;
 const ADDRESS_SLOTS: u32 = 1 << 14;
 const NAME_SLOTS: u32 = 1 << 17;
 
+/// The size of the table of stamps.
+pub const STAMP_SLOTS: u32 = FIXED_SLOTS + ADDRESS_SLOTS + NAME_SLOTS;
+
+/// Memory for a second table of stamps, which someone outside this process reads.
+pub type StampCopy = Box<dyn AsRef<[AtomicU64]> + Send + Sync>;
+
 pub(super) struct Stamps {
     slots: Box<[AtomicU64]>,
+    copy: OnceLock<StampCopy>,
     hasher: foldhash::quality::RandomState,
 }
 
 impl Stamps {
     /// As if every topic had last changed at `generation`.
     pub fn new(generation: Generation) -> Self {
-        let slots = 0..FIXED_SLOTS + ADDRESS_SLOTS + NAME_SLOTS;
+        let slots = 0..STAMP_SLOTS;
         Self {
             slots: slots.map(|_| AtomicU64::new(generation.0)).collect(),
+            copy: OnceLock::new(),
             hasher: Default::default(),
         }
     }
@@ -73,7 +83,7 @@ impl Stamps {
     pub fn slot(&self, topic: Topic<'_>) -> Slot {
         let hash = |topic: Topic<'_>| self.hasher.hash_one(topic) as u32;
         Slot(match topic {
-            Topic::Layout => 0,
+            Topic::Layout => LAYOUT_SLOT,
             Topic::AllServices(platform) => 1 + platform as u32,
             Topic::Address(_) => FIXED_SLOTS + hash(topic) % ADDRESS_SLOTS,
             // A denial looks for a service of each platform, and so reads one line of memory.
@@ -86,7 +96,29 @@ impl Stamps {
     }
 
     pub fn stamp(&self, topic: Topic<'_>, generation: Generation) {
-        self.slots[self.slot(topic).0 as usize].store(generation.0, Ordering::SeqCst);
+        let slot = self.slot(topic).0 as usize;
+        self.slots[slot].store(generation.0, Ordering::SeqCst);
+        // With the fence in `copy_to`, either that sees this stamp or this sees the copy.
+        fence(Ordering::SeqCst);
+        if let Some(copy) = self.copied().get(slot) {
+            copy.store(generation.0, Ordering::SeqCst);
+        }
+    }
+
+    fn copied(&self) -> &[AtomicU64] {
+        self.copy.get().map_or(&[], |copy| (**copy).as_ref())
+    }
+
+    /// Returns false, and does nothing, if there is a copy already.
+    pub fn copy_to(&self, copy: StampCopy) -> bool {
+        if self.copy.set(copy).is_err() {
+            return false;
+        }
+        fence(Ordering::SeqCst);
+        for (own, copy) in self.slots.iter().zip(self.copied()) {
+            copy.fetch_max(own.load(Ordering::SeqCst), Ordering::SeqCst);
+        }
+        true
     }
 
     fn read(&self, slot: Slot) -> Generation {
@@ -110,4 +142,15 @@ impl Stamps {
 pub struct Basis {
     pub(super) generation: Generation,
     pub(super) slots: SmallVec<[Slot; 4]>,
+}
+
+impl Basis {
+    /// It holds while none of its [slots](Self::slots) has a greater stamp than this.
+    pub fn generation(&self) -> u64 {
+        self.generation.0
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        std::iter::once(LAYOUT_SLOT).chain(self.slots.iter().map(|slot| slot.0))
+    }
 }

@@ -13,6 +13,14 @@ const MAX_SHIFT: u8 = 16;
 pub struct Weight(u8);
 
 impl Weight {
+    pub fn from_shift(shift: u8) -> Self {
+        Self(shift.min(MAX_SHIFT))
+    }
+
+    pub fn shift(self) -> u8 {
+        self.0
+    }
+
     /// Whether this query is a sample. It is chance, so no order of clients can hide one of them.
     #[inline]
     pub fn is_drawn(self) -> bool {

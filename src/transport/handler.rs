@@ -28,8 +28,7 @@ use crate::listen::ListenerOptions;
 use crate::metrics::{Exchange, Responder, SharedSeries, Transport};
 use crate::model::{BlockId, Name, NameRef};
 use crate::query::{
-    Answer, Block, BlockOptions, ClientInfo, Edns, Packet, Pipeline, Progress, Question, Reply,
-    Resolution,
+    Answer, BlockOptions, ClientInfo, Edns, Packet, Pipeline, Progress, Question, Reply, Resolution,
 };
 use crate::wire;
 
@@ -99,20 +98,8 @@ impl Handler {
     /// `block` is one that this handler's pipeline gave.
     pub fn series(&self, block: BlockId, protocol: Protocol) -> &SharedSeries {
         let index = usize::from(block.0);
-        let [udp, tcp] = self.series[index].get_or_init(|| {
-            let (server, view) = (
-                self.pipeline.server_label(),
-                self.pipeline.options(block).view_name(),
-            );
-            let block = self.pipeline.block(block);
-            let zone = block.map_or("dropped".into(), |block| block.zone.to_string());
-            let plugins = Vec::from_iter(block.into_iter().flat_map(Block::plugin_names));
-            [Transport::Udp, Transport::Tcp].map(|each| {
-                self.pipeline
-                    .metrics
-                    .series([&server, &zone, view], &plugins, each)
-            })
-        });
+        let both = || [Transport::Udp, Transport::Tcp].map(|it| self.pipeline.series(block, it));
+        let [udp, tcp] = self.series[index].get_or_init(both);
         if protocol == Protocol::Udp { udp } else { tcp }
     }
 

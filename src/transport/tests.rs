@@ -1,4 +1,4 @@
-//! The UDP front end and `explain` against the handler, which is the reference.
+//! The UDP front end, the kernel responder and `explain` against the handler, which is the reference.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -72,10 +72,16 @@ fn random_pod(random: &mut Rng) -> Command {
     pod(namespace, &format!("p{number}"), address, tier)
 }
 
-#[test]
-fn the_front_end_the_handler_and_explain_agree_for_every_client_across_changes() {
-    let mut seen = BTreeMap::<String, usize>::new();
-    for seed in seeds(0..8) {
+/// A server whose records and pods change at random, between random queries from random clients.
+struct Series {
+    seed: u64,
+    random: Rng,
+    paths: Paths,
+    favourites: Vec<Vec<u8>>,
+}
+
+impl Series {
+    fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         // Every third seed has a cache so small that it evicts all the time.
         let cache_bytes = if seed % 3 == 2 { 16 << 10 } else { 4 << 20 };
@@ -85,35 +91,98 @@ fn the_front_end_the_handler_and_explain_agree_for_every_client_across_changes()
         } else {
             config()
         };
-        let resolv_conf = tempfile::NamedTempFile::new().unwrap();
         config.pods.autopath = true;
-        config.pods.autopath_resolv_conf = Some(resolv_conf.path().into());
+        config.pods.autopath_resolv_conf = Some("/dev/null".into());
         config.names.no_short_names = seed % 4 == 1;
         let mut rig = Rig::unsynced(config).with_plugin(ByClient);
         rig.forwarder = (seed % 2 == 1).then(upstream::forwarder);
-        let mut paths = Paths::new(rig, cache_bytes);
-        let favourites: Vec<_> = (0..120).map(|_| random_query(&mut random)).collect();
-        for step in 0..12_000 {
-            if random.u8(..40) == 0 {
-                paths.rig.apply(random_change(&mut random));
+        Self {
+            paths: Paths::new(rig, cache_bytes),
+            favourites: (0..120).map(|_| random_query(&mut random)).collect(),
+            seed,
+            random,
+        }
+    }
+
+    /// The next query, and a description of it for a failure.
+    fn step(&mut self, step: usize) -> (Vec<u8>, String) {
+        let Self {
+            seed,
+            random,
+            paths,
+            favourites,
+        } = self;
+        if random.u8(..40) == 0 {
+            paths.rig.apply(random_change(random));
+        }
+        if random.u8(..100) == 0 {
+            paths.rig.apply(random_pod(random));
+        }
+        // Only one client may forward, so it asks as often as the others together.
+        let client = CLIENTS
+            .get(random.usize(..2 * CLIENTS.len()))
+            .unwrap_or(&CLIENTS[0]);
+        paths.client.set_ip(client.parse().unwrap());
+        let packet = match random.bool() {
+            true => favourites[random.usize(..favourites.len())].clone(),
+            false => random_query(random),
+        };
+        let context = format!("seed {seed}, step {step}, client {client}, query {packet:?}");
+        (packet, context)
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs root, to load eBPF"]
+fn in_the_kernel_each_reply_is_the_handlers_for_every_client_across_changes() {
+    let mut seen = BTreeMap::<String, usize>::new();
+    for seed in seeds(0..8) {
+        let mut series = Series::new(seed);
+        let mut probe = crate::kernel::Probe::new(&series.paths);
+        for step in 0..8000 {
+            let ((packet, context), paths) = (series.step(step), &series.paths);
+            if !probe.agrees(paths, &packet, &context) {
+                continue;
             }
-            if random.u8(..100) == 0 {
-                paths.rig.apply(random_pod(&mut random));
-            }
-            // Only one client may forward, so it asks as often as the others together.
-            let client = CLIENTS
-                .get(random.usize(..2 * CLIENTS.len()))
-                .unwrap_or(&CLIENTS[0]);
-            paths.client.set_ip(client.parse().unwrap());
-            let packet = match random.bool() {
-                true => favourites[random.usize(..favourites.len())].clone(),
-                false => random_query(&mut random),
+            let reply = Message::from_vec(&paths.slow(&packet, Protocol::Udp).unwrap()).unwrap();
+            let kind = match &reply.answers[..] {
+                [] => format!("{:?}", reply.metadata.response_code),
+                [first, ..] if first.ttl == 7 => "from the plugin".into(),
+                [_] => "one record".into(),
+                _ => "several records".into(),
             };
-            let context = format!("seed {seed}, step {step}, client {client}, query {packet:?}");
+            let family = if paths.client.is_ipv6() {
+                "IPv6"
+            } else {
+                "IPv4"
+            };
+            let edns = if reply.edns.is_some() {
+                "EDNS"
+            } else {
+                "no EDNS"
+            };
+            for outcome in [kind, format!("{family} with {edns}")] {
+                *seen.entry(outcome).or_default() += 1;
+            }
+        }
+        *seen.entry("relayed".into()).or_default() += probe.relayed;
+    }
+    println!("{seen:?}");
+    assert!(seen.len() == 10 && seen.values().all(|count| *count > 50));
+}
+
+#[test]
+fn the_front_end_the_handler_and_explain_agree_for_every_client_across_changes() {
+    let mut seen = BTreeMap::<String, usize>::new();
+    for seed in seeds(0..8) {
+        let mut series = Series::new(seed);
+        for step in 0..12_000 {
+            let ((packet, context), paths) = (series.step(step), &mut series.paths);
             let fast = paths.fast(&packet);
             if let Some(fast) = &fast {
-                assert_equivalent(&paths, &packet, fast, &context);
-                assert_explained(&paths, &packet, &context);
+                assert_equivalent(paths, &packet, fast, &context);
+                assert_explained(paths, &packet, &context);
             }
             let outcome = match fast {
                 Some(none) if none.is_empty() => "dropped by the plugin".into(),

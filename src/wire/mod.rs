@@ -81,6 +81,11 @@ pub fn type_at(message: &[u8], at: usize) -> Option<u16> {
     read_u16(message, skip_name(message, at)?)
 }
 
+/// Where the TTL is of the record that starts at `at`.
+pub fn ttl_place(message: &[u8], at: usize) -> Option<usize> {
+    Some(skip_name(message, at)? + 4)
+}
+
 /// Where each record is, in all sections, up to the first that is not whole.
 pub fn records(message: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let record_at = |start: usize| {

@@ -4,6 +4,7 @@
 mod clients;
 mod clusters;
 mod forwarding;
+mod kernel;
 mod kubernetes;
 mod node;
 mod pods;
@@ -20,6 +21,7 @@ use crate::model::{Label, Name, Platform};
 use clients::ClientFlags;
 use clusters::ClusterFlags;
 use forwarding::ForwardingFlags;
+use kernel::KernelFlags;
 use kubernetes::KubernetesFlags;
 use node::NodeFlags;
 use pods::PodFlags;
@@ -115,6 +117,9 @@ pub struct Flags {
     forwarding: ForwardingFlags,
 
     #[command(flatten)]
+    kernel: KernelFlags,
+
+    #[command(flatten)]
     node: NodeFlags,
 
     #[command(flatten)]
@@ -170,6 +175,7 @@ impl From<Flags> for Config {
             pods: flags.pods.into(),
             clients: flags.clients.into(),
             forwarding: flags.forwarding.into(),
+            kernel: flags.kernel.into(),
             node: node.into(),
             ..Self::default()
         }

@@ -91,6 +91,11 @@ impl Plugin for Log {
         true
     }
 
+    fn observes_answers(&self, name: NameRef<'_>) -> bool {
+        let rule = self.0.iter().find(|(rule, _)| rule.names.cover(name));
+        rule.is_some_and(|(rule, _)| rule.classes.success || rule.classes.denial)
+    }
+
     fn observe(&self, sent: &Sent<'_>) {
         let entry = Entry::new(sent);
         let name = entry.name();

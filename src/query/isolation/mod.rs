@@ -139,7 +139,7 @@ impl Context<'_> {
         }
         let withheld = self.store.with_seen(|seen| seen.withheld.clone()).flatten();
         for refusal in withheld.map(Refusal::Hidden).into_iter().chain(refused) {
-            if self.trace.is_none() && !self.pipeline.is_past {
+            if self.trace.is_none() && !self.pipeline.is_past && !self.is_rehearsal {
                 if self.audits_a_newcomer(isolation, viewer) {
                     return;
                 }

@@ -302,3 +302,43 @@ fn each_client_gets_the_replies_of_a_server_in_which_its_hidden_namespaces_do_no
         );
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs root, to load eBPF"]
+fn in_the_kernel_each_client_gets_the_handlers_replies_while_rules_and_pods_change() {
+    let mut answered = BTreeMap::<&str, usize>::new();
+    for seed in seeds(0..3) {
+        let (mut random, forwarder) = (Rng::with_seed(seed), forwarder_with(upstream));
+        let mut world = World::new(&mut random);
+        let mut paths = server(
+            ["isolation", "isolation audit"][seed as usize % 3 / 2],
+            &forwarder,
+        );
+        let mut probe = crate::kernel::Probe::new(&paths);
+        for _ in 0..30 {
+            world.change(&mut random);
+            bring_to(&mut paths.rig, world.objects(None));
+            for route in ROUTES.trim().lines().chain(OTHERS.trim().lines()) {
+                // Several clients ask the same, so that one would get what was learned for another.
+                let packet = packet(route, random.usize(..2), "a");
+                for client in random.choose_multiple(CLIENTS, 4) {
+                    paths.client.set_ip(client.parse().unwrap());
+                    let context = format!("seed {seed}, {client} asks {route}");
+                    let is_answered = probe.agrees(&paths, &packet, &context);
+                    *answered.entry(route.trim()).or_default() += usize::from(is_answered);
+                }
+            }
+        }
+    }
+    for route in [
+        "web.N.svc.cluster.local A",
+        "web.N.svc.cluster.local AAAA",
+        "web.N.M.svc.cluster.local A",
+        "www.N.svc.cluster.local A",
+        "www.one.example A",
+        "www.one.example.M.svc.cluster.local A",
+    ] {
+        assert!(answered[route] > 30, "{route}: {answered:#?}");
+    }
+}
