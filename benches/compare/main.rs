@@ -12,6 +12,7 @@ mod footprint;
 mod index;
 mod isolation;
 mod load;
+mod lookup;
 mod machine;
 mod members;
 mod pair;
@@ -35,7 +36,7 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("scale", |_| footprint::ten_times_the_size()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
@@ -45,6 +46,7 @@ const PARTS: [(&str, Part); 14] = [
     ("watchers", |_| index::watchers()),
     ("members", |_| members::fifty()),
     ("isolation", |_| isolation::compare()),
+    ("lookup", |_| lookup::from_a_pod()),
     ("cpu", |api| cpu::compare(api)),
     ("rules", |api| rules::compare(api)),
     ("latency", |api| propagation::to_a_follower(api)),

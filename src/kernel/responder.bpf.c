@@ -3,8 +3,9 @@
 // It has no DNS policy. A packet that it does not answer goes on exactly as it came. `linux/layout.rs`
 // writes the structures that are read here, and `scripts/kernel-program` builds this file.
 //
-// The verifier checks each function that is not static once, whatever its callers. Loops are
-// unrolled and offsets are masked, because it requires that of a loader without CAP_PERFMON.
+// The verifier checks each function that is not static once, whatever its callers. For a loader
+// without CAP_PERFMON, that of Linux 6.12 refuses an instruction that adds different offsets to a
+// pointer on different paths. So loops are unrolled, and other offsets are masked.
 
 #include "linux.h"
 
@@ -66,7 +67,7 @@ struct work {
   struct { struct udp udp; struct dns dns; u8 body[1024 + 16]; } __attribute__((aligned(4))) message;
   struct question question;
   struct shape shape;
-  u64 now, epoch, hash, last_mask, audiences[AUDIENCES], turn;
+  u64 now, epoch, hash, last_mask, audiences[AUDIENCES], turn, address_sum;
   u32 udp_at, body_len, name_len, place;
   u8 is_v6, is_offloaded, has_edns, is_behind_veth;
 };
@@ -120,8 +121,7 @@ INLINE u64 sum_of(const void *bytes, const int length) {
 }
 
 INLINE u16 pseudo_header_sum(const struct work *w) {
-  u64 addresses = w->is_v6 ? sum_of(w->v6.source, 32) : sum_of(&w->v4.source, 8);
-  return fold(addresses + swap16(UDP) + w->message.udp.length);
+  return fold(w->address_sum + swap16(UDP) + w->message.udp.length);
 }
 
 // The sum of the datagram and its pseudo-header, which is 0xffff if its checksum is right.
@@ -146,6 +146,7 @@ FUNCTION int read_ip(struct __sk_buff *skb) {
     source[0] = w->v6.source[0], source[1] = w->v6.source[1];
     target[0] = w->v6.target[0], target[1] = w->v6.target[1];
     if (is_mapped(source) || is_mapped(target)) return 0;
+    w->address_sum = sum_of(w->v6.source, 32);
   } else {
     w->udp_at = sizeof w->ethernet + sizeof w->v4;
     if (skb_load_bytes(skb, sizeof w->ethernet, &w->v4, sizeof w->v4) || w->v4.protocol != UDP) return 0;
@@ -153,6 +154,7 @@ FUNCTION int read_ip(struct __sk_buff *skb) {
     if (swap16(w->v4.length) + sizeof w->ethernet != skb->len || fold(sum_of(&w->v4, 20)) != 0xffff) return 0;
     source[0] = 0, source[1] = mapped(w->v4.source);
     target[0] = 0, target[1] = mapped(w->v4.target);
+    w->address_sum = (u64)w->v4.source + w->v4.target;
   }
   UNROLLED for (u32 i = 0; i < MAX_ADDRESSES; i++) {
     if (!c || i >= c->address_count) break;
@@ -256,11 +258,13 @@ FUNCTION int has_name(void) {
   WORK(0);
   struct reply *reply = at(&replies, w->place);
   if (!reply) return 0;
-  UNROLLED for (u32 i = 0; i < NAME_WORDS; i++) {
-    if (8 * (i + 1) >= w->name_len) return (reply->body[i] & w->last_mask) == w->question.name[i];
-    if (reply->body[i] != w->question.name[i]) break;
+  u64 last = bounded((w->name_len - 1) / 8, NAME_WORDS - 1);
+  u64 difference = (reply->body[last] & w->last_mask) ^ w->question.name[last];
+  UNROLLED for (u32 i = 0; i < NAME_WORDS - 1; i++) {
+    if (i >= last) break;
+    difference |= reply->body[i] ^ w->question.name[i];
   }
-  return 0;
+  return !difference;
 }
 
 FUNCTION int copy_body(void) {
@@ -310,7 +314,7 @@ FUNCTION int find_reply(u64 audience) {
   w->message.dns = header;
   w->body_len = w->shape.length - (w->has_edns ? 0 : w->shape.opt_len);
   w->turn = __sync_fetch_and_add(&reply->turn, 1);
-  __sync_fetch_and_add(w->has_edns ? &reply->hits[1] : &reply->hits[0], 1);
+  __sync_fetch_and_add(&reply->hits[bounded(w->has_edns, 1)], 1);
   return 1;
 }
 
@@ -395,12 +399,9 @@ SECTION("classifier") int bcsdns_respond(struct __sk_buff *skb) {
     else
       report(w);
   }
-  if (verdict == NEXT) {
-    total->passed++;
-  } else {
-    total->answered++;
-    sample(w, c->sample_shift & 31);
-  }
+  total->passed += verdict == NEXT;
+  total->answered += verdict != NEXT;
+  if (verdict != NEXT) sample(w, c->sample_shift & 31);
   return verdict;
 }
 

@@ -29,11 +29,14 @@ struct Share {
     due: Instant,
 }
 
+/// A question's hash, and whether the forwarder has kept its names.
+type Landed = (u64, bool);
+
 /// Reports the end of a fetch when it is dropped, however its task ends.
 struct Landing {
     hash: u64,
     is_kept: bool,
-    landed: SyncSender<(u64, bool)>,
+    landed: SyncSender<Landed>,
 }
 
 impl Drop for Landing {
@@ -49,7 +52,7 @@ pub struct Fetcher {
     flights: HashMap<u64, (Question, u8)>,
     shares: HashMap<u32, Share>,
     paused: Cache<u64, Instant>,
-    landings: (SyncSender<(u64, bool)>, Receiver<(u64, bool)>),
+    landings: (SyncSender<Landed>, Receiver<Landed>),
     started: IntCounter,
 }
 

@@ -32,6 +32,8 @@ pub enum Refusal {
     NoRights,
     #[error("it needs Linux 6.6 or later on a little-endian machine: {0}")]
     Unsupported(String),
+    #[error("the kernel's verifier or a security module has refused it: {0}")]
+    Denied(String),
     #[error("{0}")]
     Other(String),
 }
@@ -46,7 +48,8 @@ impl Refusal {
         let text = text.chars().skip(skipped).collect();
         match code {
             Some(libc::EPERM) => Self::NoRights,
-            Some(libc::EINVAL | libc::ENOSYS | libc::EACCES) => Self::Unsupported(text),
+            Some(libc::EINVAL | libc::ENOSYS) => Self::Unsupported(text),
+            Some(libc::EACCES) => Self::Denied(text),
             _ => Self::Other(text),
         }
     }
@@ -88,7 +91,12 @@ impl Program {
             let mut program = Self(loader.load(OBJECT)?);
             program.entry()?.load()?;
             // A kernel that cannot attach it is found out before any interface needs that.
-            SchedClassifier::query_tcx("lo", TcAttachType::Ingress)?;
+            // Other errors mean nothing, as describing the programs that are there takes more rights.
+            if let Err(error) = SchedClassifier::query_tcx("lo", TcAttachType::Ingress)
+                && matches!(Refusal::of(&error), Refusal::Unsupported(_))
+            {
+                return Err(error.into());
+            }
             let maps = program.open_maps(addresses)?;
             Ok((program, maps))
         };

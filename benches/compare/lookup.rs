@@ -1,0 +1,171 @@
+//! What a pod waits for: one lookup at a time, each on a new socket, over a veth and through a
+//! translated Service address.
+
+use std::io::Read;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::time::ClockId;
+use socket2::{Domain, Socket, Type};
+
+use crate::figures::{ROUNDS, Samples, target};
+use crate::load::Case;
+use crate::machine::{self, CORES};
+use crate::servers::Server;
+use crate::stand_in::StandIn;
+use crate::support::isolated::{Pod, shell, translate};
+use crate::support::server::Home;
+use crate::support::{eventually, wait_for};
+use crate::world::{self, SERVICES};
+
+/// `benches/run` sets it where eBPF can be loaded, once it has made a network for the benchmark.
+const IS_ROOT: &str = "BCSDNS_BENCH_IS_ROOT";
+const MAX_RATIO: f64 = 0.45;
+const MAX_PASSED_ON: f64 = 0.1;
+const LOOKUPS: usize = 20_000;
+const PATIENCE_MILLIS: u16 = 1000;
+/// A pod's mix is sent at this rate, which the responder can learn from, and for longer than the
+/// TTL of its outside names.
+const MIX_PAUSE: Duration = Duration::from_millis(1);
+const MIX_TIME: Duration = Duration::from_secs(45);
+/// So many of the mix's queries, which are about 1,200 lookups, come again and again.
+const MIX_QUERIES: usize = 5000;
+
+fn service(number: usize) -> SocketAddr {
+    (Ipv4Addr::new(10, 96, 0, 10 + number as u8), 53).into()
+}
+
+/// As a stub resolver does it. Returns the µs that it took.
+fn look_up(server: SocketAddr, case: &Case) -> f64 {
+    let (address, mut reply, began) = (server.into(), [0; 1232], Instant::now());
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+    socket.connect(&address).unwrap();
+    socket.send(&case.packet).unwrap();
+    let ready = poll(
+        &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
+        PATIENCE_MILLIS,
+    );
+    assert_eq!(ready, Ok(1), "no reply from {server}");
+    let length = (&socket).read(&mut reply).unwrap();
+    drop(socket);
+    let took = began.elapsed();
+    assert!(length > 12 && reply[..2] == case.packet[..2]);
+    assert_eq!((reply[3] & 15, reply[7]), (case.rcode.low(), case.answers));
+    took.as_secs_f64() * 1e6
+}
+
+/// The median and the 99th percentile, and the CPU of client and server for each lookup, in µs.
+fn round(pod: &Pod, (server, address): (&Server, SocketAddr), cases: &[Case]) -> [f64; 3] {
+    let own_cpu = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    let work = || {
+        let before = own_cpu() + machine::cpu_time(&server.process);
+        let each = cases.iter().cycle().take(LOOKUPS);
+        let times = Samples(each.map(|case| look_up(address, case)).collect());
+        let cpu = own_cpu() + machine::cpu_time(&server.process) - before;
+        let cpu = cpu.as_secs_f64() * 1e6 / LOOKUPS as f64;
+        [times.median(), times.quantile(0.99), cpu]
+    };
+    machine::on(&[CORES.load], || pod.run(work))
+}
+
+/// How many of the queries of `work` the responder passed on, as a share of all.
+fn passed_on(kernel: &Server, work: impl FnOnce() -> usize) -> f64 {
+    let count = |result| {
+        kernel.metric(&format!(
+            "bcsdns_kernel_queries_total{{result=\"{result}\"}}"
+        ))
+    };
+    let counts = || [count("answered"), count("passed")];
+    let ([answered, passed], queries) = (counts(), work() as f64);
+    wait_for(answered + passed + queries, || counts().iter().sum::<f64>());
+    (count("passed") - passed) / queries
+}
+
+/// Sends `cases` at the pace of a busy pod, round and round, and returns how many it sent.
+fn trickle(pod: &Pod, address: SocketAddr, cases: &[Case], at_least: Duration) -> usize {
+    let (began, mut sent) = (Instant::now(), 0);
+    while sent == 0 || began.elapsed() < at_least {
+        pod.run(|| {
+            for case in cases {
+                look_up(address, case);
+                std::thread::sleep(MIX_PAUSE);
+            }
+        });
+        sent += cases.len();
+    }
+    sent
+}
+
+pub fn from_a_pod() {
+    if std::env::var_os(IS_ROOT).is_none() {
+        return println!("Skipped, as it needs root and Linux 6.6 to load eBPF.");
+    }
+    let (pod, api) = (Pod::new(1), StandIn::with(SERVICES));
+    // The servers are on loopback addresses.
+    shell(
+        &Home::new(),
+        "echo 1 >/proc/sys/net/ipv4/conf/veth1/route_localnet",
+    );
+    let upstream = Server::upstream();
+    let forwarding = format!("--upstream {} --cache-ttl 30", upstream.address);
+    let responder = format!(
+        "--kernel-address {} --kernel-interface veth*",
+        service(2).ip()
+    );
+    let servers = [
+        Server::knot(CORES.server, "cluster.local", &world::cluster_zone()).verified(SERVICES),
+        api.follower(&forwarding),
+        api.follower(&format!("{forwarding} {responder}")),
+    ];
+    let names = [
+        &servers[0].name,
+        "bcsdns, from sockets",
+        "bcsdns, from the kernel",
+    ];
+    for (number, server) in servers.iter().enumerate() {
+        translate(service(number).ip(), server.address);
+    }
+    let (hits, kernel) = (world::hits(SERVICES), &servers[2]);
+    wait_for(1.0, || kernel.metric("bcsdns_kernel_up "));
+    wait_for(1.0, || kernel.metric("bcsdns_kernel_interfaces "));
+    eventually(
+        || match passed_on(kernel, || trickle(&pod, service(2), &hits, Duration::ZERO)) {
+            0.0 => Ok(()),
+            share => Err(share),
+        },
+    );
+
+    let mut figures = [(); 3].map(|()| <[Samples; 3]>::default());
+    for number in 0..=ROUNDS {
+        for (place, server) in servers.iter().enumerate() {
+            let new = round(&pod, (server, service(place)), &hits);
+            // The first fills the caches.
+            let all = figures[place].iter_mut().zip(new).filter(|_| number > 0);
+            all.for_each(|(samples, value)| samples.0.push(value));
+        }
+    }
+    println!(
+        "| Answered by | p50, µs | p99, µs | CPU of client and server, µs |\n|---|---|---|---|"
+    );
+    for (name, [median, slow, cpu]) in names.iter().zip(&figures) {
+        println!("| {name} | {median:.1} | {slow:.0} | {cpu:.1} |");
+    }
+    println!();
+    target(
+        "A lookup from the kernel over Knot's",
+        figures[2][0].over(&figures[0][0]),
+        MAX_RATIO,
+    );
+
+    let mix = &world::pod_mix()[..MIX_QUERIES];
+    // Its denials are new to the responder, and its outside names come at a limited rate.
+    trickle(&pod, service(2), mix, MIX_TIME / 3);
+    let share = passed_on(kernel, || trickle(&pod, service(2), mix, MIX_TIME));
+    target(
+        "The share of a pod's mix that is passed on",
+        share,
+        MAX_PASSED_ON,
+    );
+}
