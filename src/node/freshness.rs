@@ -29,6 +29,8 @@ enum Doubt {
     NeverCurrent,
     #[error("the leader has been listing for {} s", .0.as_secs())]
     Listing(Duration),
+    #[error("answers depend on pods, and no parent has given this mirror any")]
+    NoPods,
 }
 
 impl Node {
@@ -63,6 +65,10 @@ impl Node {
     pub fn staleness(&self) -> Option<String> {
         let mut doubts = self.doubts();
         doubts.retain(|doubt| !matches!(doubt, Doubt::Listing(time) if *time < STALE));
+        let needs_pods = self.settings.load().answers_need_pods && self.log.replica().is_err();
+        if needs_pods && !self.state.applied().synced.pods {
+            doubts.push(Doubt::NoPods);
+        }
         // One outage fails every kind, and the status of each source has its own error.
         let doubts = doubts.iter().unique_by(|it| std::mem::discriminant(*it));
         Some(doubts.format("; ").to_string()).filter(|text| !text.is_empty())

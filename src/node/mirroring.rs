@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::sources::{PAUSE_BETWEEN_LISTS, Sources};
 use super::{Log, Node};
+use crate::model::{DomainEntry, MemberCluster, SourceId};
 use crate::replication::{Claim, Mirror};
 use crate::source::{Publisher, Report, Source};
 
@@ -94,6 +95,9 @@ impl Node {
             let is_current = applied.follows_alone(source) && !is_failing(source);
             (claim.apart).insert(source.clone(), is_current.then_some(Duration::ZERO));
         }
+        let others = [DomainEntry::source(), MemberCluster::source()];
+        let is_listable = |it: &&SourceId| it.cluster.member().is_none() && !others.contains(it);
+        claim.sum_up(applied.served.sources().filter(is_listable));
         let is_member = matches!(self.log, Log::Member(_));
         for source in self.reports.iter().map(|report| &report.source) {
             if !(is_failing(source) || (is_member && claim.lag(Some(source)).is_lacked)) {

@@ -128,10 +128,11 @@ impl Mirror {
         };
         let is_best = |merit| merit == Merit::BEST;
         (search.ask(self, unasked(self.known_candidates()), is_best)).await;
-        let mut trouble = None;
-        if let Some(pods) = &self.options.parents.pods {
-            if !search.has(is_best) {
-                trouble = self.find_members(pods).await.err();
+        let pods = self.options.parents.pods.as_ref();
+        if let Some(pods) = pods.filter(|_| !search.has(is_best)) {
+            let may_look_up = self.may_look_up();
+            if may_look_up {
+                self.look_up_members(pods).await;
                 (search.ask(self, unasked(self.known_candidates()), is_best)).await;
             }
             // Siblings are trusted only while no member is current.
@@ -139,12 +140,15 @@ impl Mirror {
             let is_served =
                 self.parent().is_some() && self.lag(None).behind.is_some_and(|age| age < BEHIND);
             if !search.has(is_current) && !is_served {
-                let siblings = self.find_siblings(pods).await;
-                (search.ask(self, unasked(siblings), is_current)).await;
+                if may_look_up {
+                    self.look_up_siblings(pods).await;
+                }
+                (search.ask(self, unasked(self.known_siblings()), is_current)).await;
             }
         }
         let errors = search.errors.iter().take(MAX_ERRORS);
         let errors = errors.map(|(address, error)| format!("{address}: {error}"));
+        let trouble = self.standing().found.trouble.clone();
         let why = || trouble.into_iter().chain(errors).join("; ");
         search.best.ok_or_else(why)
     }

@@ -29,6 +29,8 @@ pub struct Claim {
     pub(super) path: Vec<RunId>,
     /// How old the group's log may be. It is `None` if it has never been current.
     pub(super) log: Option<Duration>,
+    /// How old the sources that can be listed may be, if none of them is the log's.
+    pub(super) listed: Option<Duration>,
     pub(super) readings: Readings,
     /// The ages of the sources whose records are not the log's. It is `None` if nothing keeps one current.
     pub apart: BTreeMap<SourceId, Option<Duration>>,
@@ -62,18 +64,26 @@ impl Replica {
 impl Claim {
     /// The same claim, this much later.
     pub(super) fn aged(mut self, by: Duration) -> Self {
-        let ages = self.apart.values_mut().chain([&mut self.log]).flatten();
-        ages.for_each(|age| *age = age.saturating_add(by));
+        let ages = (self.apart.values_mut()).chain([&mut self.log, &mut self.listed]);
+        ages.flatten().for_each(|age| *age = age.saturating_add(by));
         self
+    }
+
+    /// Call it once `apart` is whole, with the served sources that a mirror could list.
+    pub fn sum_up<'a>(&mut self, listable: impl Iterator<Item = &'a SourceId>) {
+        let ages = listable.map(|source| self.apart.get(source).copied().flatten());
+        let ages: Option<Vec<_>> = ages.collect();
+        self.listed = ages.into_iter().flatten().max();
     }
 
     /// That of one source. With `None`, it is that of whatever keeps the records current.
     pub fn lag(&self, source: Option<&SourceId>) -> Lag {
         let apart = match source {
             Some(source) => self.apart.get(source).copied(),
-            None => (self.apart.values().flatten().min())
-                .filter(|age| self.log.is_none_or(|log| **age < log))
-                .map(|age| Some(*age)),
+            None => (self
+                .listed
+                .filter(|age| self.log.is_none_or(|log| *age < log)))
+            .map(Some),
         };
         apart.map_or_else(
             || Lag::of_log(self.log, &self.readings, source),
@@ -108,6 +118,21 @@ impl Transit {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_without_the_log_is_current_only_once_it_lists_every_source() {
+        let sources = ["services", "zones"].map(SourceId::local);
+        let mut claim = Claim {
+            log: Some(Duration::from_secs(60)),
+            ..Claim::default()
+        };
+        let ages = sources.each_ref().map(|source| {
+            claim.apart.insert(source.clone(), Some(Duration::ZERO));
+            claim.sum_up(sources.iter());
+            claim.clone().aged(Duration::from_secs(1)).lag(None).behind
+        });
+        assert_eq!(ages, [61, 1].map(|it| Some(Duration::from_secs(it))));
+    }
 
     #[test]
     fn a_claim_that_waits_on_the_link_counts_from_when_it_was_sent_but_drift_adds_no_age() {

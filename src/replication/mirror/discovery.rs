@@ -4,8 +4,9 @@
 //! it looks for a parent.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
@@ -24,6 +25,11 @@ use crate::source::ApiError;
 /// So many siblings, the first by name, may be followed.
 const ELDERS: u32 = 16;
 const MEMBERS_FILE: &str = "parents";
+/// The pauses between lists double from the first. How long they get depends on how many mirrors
+/// had the same parent.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: RangeInclusive<Duration> = Duration::from_secs(4)..=Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Whom a mirror may follow. It believes whatever they say.
@@ -51,7 +57,7 @@ struct PodStatus {
 }
 
 impl Pods {
-    pub(super) fn recall_members(&self) -> Vec<SocketAddr> {
+    fn recall_members(&self) -> Vec<SocketAddr> {
         let bytes = crate::small_file::read(&self.directory.join(MEMBERS_FILE)).unwrap_or_default();
         Vec::from_iter(String::from_utf8_lossy(&bytes).lines().flat_map(str::parse))
     }
@@ -84,6 +90,36 @@ impl Pods {
     }
 }
 
+/// What the API server last said of the pods.
+pub(super) struct Found {
+    members: Vec<SocketAddr>,
+    /// The siblings that this mirror may follow, in the order in which it tries them.
+    elders: Vec<SocketAddr>,
+    /// Its own place among those that the others follow, if it has one.
+    pub rank: Option<u32>,
+    /// Why there may be no member to ask.
+    pub trouble: Option<String>,
+    pause: Duration,
+    not_before: Instant,
+}
+
+impl Found {
+    pub fn at_start(pods: Option<&Pods>) -> Self {
+        Self {
+            members: pods.map_or(Vec::new(), Pods::recall_members),
+            elders: Vec::new(),
+            rank: None,
+            trouble: None,
+            pause: FIRST_PAUSE,
+            not_before: Instant::now(),
+        }
+    }
+
+    pub fn end_backoff(&mut self) {
+        self.pause = FIRST_PAUSE;
+    }
+}
+
 impl Mirror {
     /// Those that were given, and then the members that were last found.
     pub(super) fn known_candidates(&self) -> Vec<Candidate> {
@@ -92,7 +128,7 @@ impl Mirror {
             least,
             is_sibling: false,
         };
-        let mut members = self.standing().members.clone();
+        let mut members = self.standing().found.members.clone();
         fastrand::shuffle(&mut members);
         let given = self.options.parents.addresses.iter();
         let given = given.map(|each| candidate(each, Holder::Mirror));
@@ -100,8 +136,31 @@ impl Mirror {
         given.chain(members).collect()
     }
 
-    /// The error says why there is no member to ask.
-    pub(super) async fn find_members(&self, pods: &Pods) -> Result<(), String> {
+    pub(super) fn known_siblings(&self) -> Vec<Candidate> {
+        let candidate = |address: &SocketAddr| Candidate {
+            address: *address,
+            least: Holder::Mirror,
+            is_sibling: true,
+        };
+        self.standing().found.elders.iter().map(candidate).collect()
+    }
+
+    /// Whether this search may ask the API server, which may be in trouble itself. The more mirrors
+    /// there are, the rarer that gets.
+    pub(super) fn may_look_up(&self) -> bool {
+        let (standing, now) = (&mut *self.standing(), Instant::now());
+        let longest =
+            (PAUSE_FOR_EACH * standing.crowd).clamp(*LONGEST_PAUSE.start(), *LONGEST_PAUSE.end());
+        let found = &mut standing.found;
+        let is_due = now >= found.not_before;
+        if is_due {
+            found.not_before = now + found.pause.mul_f64(0.5 + fastrand::f64());
+            found.pause = longest.min(2 * found.pause);
+        }
+        is_due
+    }
+
+    async fn list_members(&self, pods: &Pods) -> Result<(), String> {
         let set = &pods.objects.set;
         if let Some(tls) = self.options.tls.as_ref().filter(|tls| tls.is_waiting()) {
             let taken = pods.objects.take_mirrors_certificates(tls).await;
@@ -114,7 +173,7 @@ impl Mirror {
             .iter()
             .filter(|(name, _)| ordinal(set, name).is_some());
         let members = Vec::from_iter(own.map(|(_, address)| *address));
-        if std::mem::replace(&mut self.standing().members, members.clone()) != members {
+        if std::mem::replace(&mut self.standing().found.members, members.clone()) != members {
             pods.remember_members(&members);
         }
         match members.is_empty() {
@@ -123,29 +182,28 @@ impl Mirror {
         }
     }
 
+    pub(super) async fn look_up_members(&self, pods: &Pods) {
+        let trouble = self.list_members(pods).await.err();
+        self.standing().found.trouble = trouble;
+    }
+
     /// All mirrors find the same few. One that is among them gets only those before it, so the
     /// first that runs is the one that lists.
-    pub(super) async fn find_siblings(&self, pods: &Pods) -> Vec<Candidate> {
+    pub(super) async fn look_up_siblings(&self, pods: &Pods) {
         let Some(labels) = &pods.siblings else {
-            return Vec::new();
+            return;
         };
-        let selection = ListParams::default().labels(labels).limit(ELDERS);
-        let found = pods.list(selection).await.unwrap_or_else(|error| {
-            tracing::debug!(error = error.to_string(), "cannot list the other mirrors");
-            Vec::new()
-        });
-        let mut elders = Vec::from_iter(found.into_iter().map(|(_, address)| address));
+        let listed = pods.list(ListParams::default().labels(labels).limit(ELDERS));
+        let mut elders = match listed.await {
+            Ok(all) => Vec::from_iter(all.into_iter().map(|(_, address)| address)),
+            Err(error) => return tracing::debug!(%error, "cannot list the other mirrors"),
+        };
         let rank = (elders.iter()).position(|each| Some(*each) == self.options.address);
-        self.standing().rank = rank.map(|rank| rank as u32);
         match rank {
             Some(rank) => elders.truncate(rank),
             None => fastrand::shuffle(&mut elders),
         }
-        let candidate = |address| Candidate {
-            address,
-            least: Holder::Mirror,
-            is_sibling: true,
-        };
-        elders.into_iter().map(candidate).collect()
+        let found = &mut self.standing().found;
+        (found.elders, found.rank) = (elders, rank.map(|rank| rank as u32));
     }
 }

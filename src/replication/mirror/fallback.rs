@@ -57,7 +57,7 @@ impl Mirror {
     /// This mirror's place among those that would list now. `draw` is random, from 0 to 1.
     pub fn turn(&self, draw: f64) -> Duration {
         let standing = self.standing();
-        match standing.rank {
+        match standing.found.rank {
             Some(rank) => TURN_OF_ELDER * rank,
             None => JITTER.max(TURN_FOR_EACH * standing.crowd).mul_f64(draw),
         }

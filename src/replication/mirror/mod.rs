@@ -26,10 +26,12 @@ pub use discovery::{Parents, Pods};
 pub use followers::Followers;
 pub use stream::PATH;
 
+use super::health::LEVEL;
 use super::peer::Door;
 use super::{Answerer, GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
 use crate::model::SourceId;
 use crate::state::State;
+use discovery::Found;
 
 /// A parent's word for more followers than this is not believed.
 const MAX_CROWD: usize = 5000;
@@ -76,11 +78,9 @@ struct Standing {
     adopted_at: Instant,
     /// When a candidate last said that it would list each source.
     covered: BTreeMap<SourceId, Instant>,
-    /// How many followers the last parent had.
+    /// The most followers that a parent has had since the group was last current.
     crowd: u32,
-    /// Its place among the siblings that the others follow, if it has one.
-    rank: Option<u32>,
-    members: Vec<SocketAddr>,
+    found: Found,
 }
 
 impl Standing {
@@ -127,8 +127,7 @@ impl Mirror {
             adopted_at: Instant::now(),
             covered: BTreeMap::new(),
             crowd: 0,
-            rank: None,
-            members: (options.parents.pods.as_ref()).map_or(Vec::new(), Pods::recall_members),
+            found: Found::at_start(options.parents.pods.as_ref()),
         });
         Arc::new(Self {
             options,
@@ -154,7 +153,12 @@ impl Mirror {
     fn hear(&self, claim: Claim, at: Instant) {
         let mut standing = self.standing();
         standing.note_neighbour(&claim);
-        standing.crowd = claim.followers.min(MAX_CROWD) as u32;
+        let crowd = claim.followers.min(MAX_CROWD) as u32;
+        if claim.log.is_some_and(|age| age < LEVEL) {
+            standing.crowd = crowd;
+            standing.found.end_backoff();
+        }
+        standing.crowd = standing.crowd.max(crowd);
         if let Some(parent) = &mut standing.parent {
             parent.depth = claim.path.len();
         }

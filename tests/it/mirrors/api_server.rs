@@ -145,5 +145,9 @@ fn isolation_holds_on_a_mirror_whether_its_pods_come_from_its_parent_or_from_its
             wait_for(expected, || ask_from(friend, mirror, name));
         }
     }
+    let deprived = group
+        .mirror("deprived", &[&member], &["--isolation"])
+        .ready();
+    assert!(deprived.status()["stale"].to_string().contains("pods"));
     assert!(bare.run("top clients").contains("shop client"));
 }
