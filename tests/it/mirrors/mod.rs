@@ -14,9 +14,10 @@ use serde_json::json;
 use crate::support::group::Group;
 use crate::support::kube::own_address;
 use crate::support::mirrors::{follow, read_frame};
+use crate::support::process::{Process, bcsdns};
 use crate::support::relay::Relay;
-use crate::support::server::Server;
-use crate::support::{Raise, dns, domains, eventually, wait_for};
+use crate::support::server::{Home, Server};
+use crate::support::{Raise, dns, domains, eventually, isolated, repository, transcript, wait_for};
 
 const WEB: &str = "web.shop.svc";
 
@@ -221,4 +222,23 @@ fn a_follower_that_reads_nothing_or_sends_rubbish_is_dropped_and_holds_up_nobody
     publish(&group, &[&mirror], "192.0.2.2");
     wait_for(1, || member.status()["followers"].take());
     assert_eq!(mirror.logged("following a parent").len(), 1);
+}
+
+#[test]
+#[ignore = "needs dig and user namespaces: run scripts/e2e"]
+fn the_manuals_first_mirror_answers() {
+    if !isolated::is_inside("mirrors::the_manuals_first_mirror_answers") {
+        return;
+    }
+    let (home, zones) = (Home::new(), repository("zones"));
+    isolated::shell(&home, &format!("cp {zones:?}/* zones"));
+    let lines = transcript::commands("docs/mirrors.md", "## Try it");
+    let (servers, [dig, status]) = lines.split_last_chunk().unwrap();
+    let _running = Vec::from_iter(servers.iter().map(|(line, _)| {
+        let words = line.strip_prefix("bcsdns ").unwrap().split(' ');
+        Process::spawn(bcsdns().current_dir(home.path()).args(words))
+    }));
+    let prints = |line: &str, text| transcript::run(&home, &[], line).stdout.contains(text);
+    wait_for(true, || prints(&dig.0, "web.shop.svc.local.bcs.com."));
+    assert!(prints(&status.0, "mirror") && prints(&status.0, "parent"));
 }
