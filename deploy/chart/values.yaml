@@ -42,6 +42,7 @@ persistence:
 nodeLocal:
   enabled: false
   # While no voter is current, one mirror lists and the others believe it. Without this, each lists in its turn.
+  # It also holds for the pods of `kernel`, which then listen on port 7400 of their machine unless nodeLocal is enabled.
   trustSiblings: true
 # A pod on each machine's own network, which answers that machine's pods from the kernel; see docs/kernel.md.
 kernel:

@@ -130,7 +130,9 @@ impl Target {
             &columns,
         );
         let upstreams = table(&status["upstreams"], &["address", "domain", "state"]);
-        let mut tables = vec![summary.collect(), members(&status), sources];
+        let mut tables = vec![summary.collect()];
+        tables.extend((status["role"] != "mirror").then(|| members(&status)));
+        tables.push(sources);
         let clusters = table(
             &status["clusters"],
             &[

@@ -30,34 +30,36 @@ fn create(folder: &Path, files: &[(&str, Vec<u8>)]) -> Result<(), Failure> {
     Ok(writeln!(io::stdout(), "wrote {names} to {folder:?}")?)
 }
 
-fn has_certificates(folder: &Path, own: Holder) -> Result<bool, Failure> {
-    let has_some = !Tls::load(folder, own, true)?.is_waiting();
-    if has_some {
-        writeln!(io::stdout(), "{folder:?} has certificates already")?;
-    }
-    Ok(has_some)
-}
-
 /// A group would split if its certificates were replaced, so those that are there stay.
 pub fn write(folder: &Path, mirrors: Option<&Path>) -> Result<(), Failure> {
     if mirrors == Some(folder) {
         return Err("--mirrors needs a folder of its own".into());
     }
-    if !has_certificates(folder, Holder::Member)? {
-        create(folder, &Vec::from_iter(Certificates::generate()?.files()))?;
+    match Tls::load(folder, Holder::Member, true)?.is_waiting() {
+        true => create(folder, &Vec::from_iter(Certificates::generate()?.files()))?,
+        false => writeln!(io::stdout(), "{folder:?} has certificates already")?,
     }
     let Some(mirrors) = mirrors else {
         return Ok(());
     };
-    if has_certificates(mirrors, Holder::Mirror)? {
-        return Ok(());
+    let group = Tls::load(folder, Holder::Member, false)?.current()?;
+    if let Ok(held) = Tls::load(mirrors, Holder::Mirror, true)?.current() {
+        if held.holder == Holder::Member || held.mirrors_authority != group.mirrors_authority {
+            let advice = "remove it, or name another folder";
+            return Err(
+                format!("{mirrors:?} is not for the mirrors of {folder:?}; {advice}").into(),
+            );
+        }
+        return Ok(writeln!(
+            io::stdout(),
+            "{mirrors:?} has certificates already"
+        )?);
     }
     let earlier = folder.join(Certificates::MIRRORS_FILE);
     if earlier.exists() {
         let advice = "copy their folder, or remove that file to shut them out";
         return Err(format!("{earlier:?} is the authority of other mirrors; {advice}").into());
     }
-    let group = Tls::load(folder, Holder::Member, false)?.current()?;
     let mut files = Certificates::for_mirrors(group.authority.clone())?;
     create(mirrors, &files)?;
     files.retain(|(name, _)| *name == Certificates::MIRRORS_FILE);

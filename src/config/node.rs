@@ -29,7 +29,7 @@ pub struct NodeConfig {
     pub learner_timeout: Option<Duration>,
     pub mirror: Vec<SocketAddr>,
     pub mirror_group: bool,
-    pub mirror_siblings: Option<String>,
+    pub mirror_siblings: bool,
     pub statefulset: Option<Label>,
     pub own_namespace: Option<Label>,
 }

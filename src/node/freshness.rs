@@ -6,6 +6,8 @@ use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
 use super::Node;
+use super::mirroring::listable;
+use crate::model::{Aspect, SourceId};
 use crate::source::Report;
 
 /// Records that may be this old are reported, well before a change is eight seconds late.
@@ -34,16 +36,19 @@ enum Doubt {
 }
 
 impl Node {
-    /// `report` is that of a source, or `None` for the log as a whole.
-    fn doubt(&self, report: Option<&Report>) -> Option<Doubt> {
-        let name = report.map(|report| report.source.to_string());
+    /// `source` is `None` for the log as a whole.
+    fn doubt(&self, source: Option<&SourceId>) -> Option<Doubt> {
+        let (name, report) = (
+            source.map(ToString::to_string),
+            source.and_then(|it| self.report(it)),
+        );
         if let Some((name, error)) = name.clone().zip(report.and_then(Report::error)) {
             return Some(Doubt::Unreadable(name, error));
         }
-        if report.is_some_and(|it| self.state.applied().follows_alone(&it.source)) {
+        if source.is_some_and(|it| self.state.applied().follows_alone(it)) {
             return None;
         }
-        let lag = self.log.lag(report.map(|report| &report.source));
+        let lag = self.log.lag(source);
         match (lag.behind, name.filter(|_| lag.is_lacked)) {
             (None, _) => Some(Doubt::NeverCurrent),
             (Some(behind), _) if behind >= STALE => Some(Doubt::Behind(behind)),
@@ -53,11 +58,15 @@ impl Node {
     }
 
     fn doubts(&self) -> Vec<Doubt> {
-        let reports = self.reports.iter().map(|report| &**report);
-        let reports = Vec::from_iter(reports.filter(|it| self.is_essential(&it.source)));
-        match reports.is_empty() {
+        let (applied, is_mirror) = (self.state.applied(), self.log.replica().is_err());
+        // A mirror serves its parent's sources, whichever it is configured with.
+        let inherited =
+            listable(&applied.served).filter(|it| is_mirror && Aspect::of(it).is_none());
+        let sources = self.reports.iter().map(|it| &it.source).chain(inherited);
+        let sources = Vec::from_iter(sources.unique().filter(|it| self.is_essential(it)));
+        match sources.is_empty() {
             true => Vec::from_iter(self.doubt(None)),
-            false => Vec::from_iter(reports.into_iter().filter_map(|it| self.doubt(Some(it)))),
+            false => Vec::from_iter(sources.into_iter().filter_map(|it| self.doubt(Some(it)))),
         }
     }
 

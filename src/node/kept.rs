@@ -38,6 +38,7 @@ fn write(directory: &Path, texts: &Texts) -> io::Result<()> {
         return Ok(());
     }
     let (path, body) = (directory.join(FILE), serde_json::to_string(texts)?);
+    fs::create_dir_all(directory)?;
     let new = path.with_added_extension("new");
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600);

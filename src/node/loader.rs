@@ -87,8 +87,13 @@ impl Loader {
 
     /// Keeps the Corefile that is in use for the next start, if the data directory is in use.
     pub async fn keep(&mut self, server: &Server) {
+        let own = &server.config.node;
+        // A mirror has no lock, and makes no directory unless it is a pod.
+        let is_mirrors = own.is_mirror()
+            && (own.mirror_group || own.data_dir.is_dir())
+            && !own.data_dir.join("format").exists();
         if let Some(corefile) = &self.corefile
-            && server.node.log.has_directory()
+            && (is_mirrors || server.node.log.has_directory())
         {
             let start = || Keeper::start(server.config.node.data_dir.clone());
             let keeper = self.keeper.get_or_insert_with(start);

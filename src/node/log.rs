@@ -58,7 +58,7 @@ impl Log {
             Ok(replica) => replica.ask_others(request).await,
             Err(ReadOnly) => {
                 let why = "a mirror reaches only the mirrors below it; ask a member";
-                vec![("the members".into(), Err(why.into()))]
+                vec![("the group".into(), Err(why.into()))]
             }
         }
     }
@@ -66,7 +66,7 @@ impl Log {
     pub(super) fn lag(&self, source: Option<&SourceId>) -> Lag {
         match self {
             Self::Member(replica) => replica.load().lag(source),
-            Self::Mirror(mirror) => mirror.lag(source),
+            Self::Mirror(mirror) => mirror.served_lag(source),
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::sources::{PAUSE_BETWEEN_LISTS, Sources};
 use super::{Log, Node};
-use crate::model::{DomainEntry, MemberCluster, SourceId};
+use crate::model::{DomainEntry, MemberCluster, Records, SourceId};
 use crate::replication::{Claim, Mirror};
 use crate::source::{Publisher, Report, Source};
 
@@ -87,6 +87,12 @@ pub async fn follow(node: &Node, mirror: &Arc<Mirror>, sources: &Sources) {
     tokio::join!(mirror.run(), falling_back);
 }
 
+/// Those of their sources that a mirror could list.
+pub fn listable(records: &Records) -> impl Iterator<Item = &SourceId> {
+    let others = [DomainEntry::source(), MemberCluster::source()];
+    (records.sources()).filter(move |it| it.cluster.member().is_none() && !others.contains(it))
+}
+
 impl Node {
     fn claim(&self) -> Claim {
         let (mut claim, applied) = (self.log.claim(), self.state.applied());
@@ -95,9 +101,7 @@ impl Node {
             let is_current = applied.follows_alone(source) && !is_failing(source);
             (claim.apart).insert(source.clone(), is_current.then_some(Duration::ZERO));
         }
-        let others = [DomainEntry::source(), MemberCluster::source()];
-        let is_listable = |it: &&SourceId| it.cluster.member().is_none() && !others.contains(it);
-        claim.sum_up(applied.served.sources().filter(is_listable));
+        claim.sum_up(listable(&applied.served));
         let is_member = matches!(self.log, Log::Member(_));
         for source in self.reports.iter().map(|report| &report.source) {
             if !(is_failing(source) || (is_member && claim.lag(Some(source)).is_lacked)) {

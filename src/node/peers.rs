@@ -45,7 +45,7 @@ fn contradiction(node: &NodeConfig) -> Option<&'static str> {
             "--mirror-group needs --statefulset, with the name of the group's StatefulSet",
         ),
         (
-            node.mirror_siblings.is_some() && !node.mirror_group,
+            node.mirror_siblings && !node.mirror_group,
             "--mirror-siblings needs --mirror-group",
         ),
         (
@@ -157,7 +157,7 @@ impl Peers {
             objects,
             port: address.map_or(USUAL_PEER_PORT, |own| own.port()),
             directory: node.data_dir.clone(),
-            siblings: node.mirror_siblings.clone(),
+            trusts_siblings: node.mirror_siblings,
         });
         MirrorOptions {
             name: node.node_name(),

@@ -75,14 +75,14 @@ volumeMounts:
 {{- $name := include "bcsdns.name" $ -}}
 {{- $flags := merge (dict "node-id" "$(POD_NAME)") $setup.flags -}}
 {{- $labels := $setup.labels -}}
-{{- if ne (last .) "kernel" }}{{ $_ := set $flags "peer-listen" "[$(POD_IP)]:7400" }}{{ end -}}
-{{- if eq (last .) "node" }}{{ $labels = merge (dict "app.kubernetes.io/component" "learner" "bcsdns/mirror-of" $name) $labels }}{{ end -}}
+{{- /* An upgrade with --reuse-values has none of the values that are new. */ -}}
+{{- $trustsSiblings := dig "trustSiblings" true $.Values.nodeLocal -}}
+{{- /* A pod on the machine's network takes a port only if there are no other mirrors to follow. */ -}}
+{{- if or (ne (last .) "kernel") (and $trustsSiblings (not $.Values.nodeLocal.enabled)) }}{{ $_ := set $flags "peer-listen" "[$(POD_IP)]:7400" }}{{ end -}}
+{{- if eq (last .) "node" }}{{ $labels = merge (dict "app.kubernetes.io/component" "learner") $labels }}{{ end -}}
 {{- if not $isVoter -}}
   {{- $_ := mergeOverwrite $flags (dict "node-id" (print (last .) "-$(NODE_NAME)") "mirror-group" "true" "watch-clusters" "false") -}}
-  {{- /* An upgrade with --reuse-values has none of the values that are new. */ -}}
-  {{- if and $.Values.nodeLocal.enabled (dig "trustSiblings" true $.Values.nodeLocal) -}}
-    {{- $_ := set $flags "mirror-siblings" (print "bcsdns/mirror-of=" $name) -}}
-  {{- end -}}
+  {{- if $trustsSiblings }}{{ $_ := set $flags "mirror-siblings" "true" }}{{ end -}}
 {{- end -}}
 {{- $hasClaim := and $isVoter $.Values.persistence.enabled -}}
 {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $setup.httpPort) -}}

@@ -10,7 +10,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner, bcsdns/mirror-of: bcsdns}
+      labels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: learner}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9153"}
     spec:
       serviceAccountName: bcsdns-node
@@ -41,7 +41,7 @@ spec:
         # Without a CPU limit there would be one for each of the machine's cores.
         - {name: BCSDNS_WORKERS, value: "2"}
         - {name: BCSDNS_MIRROR_GROUP, value: "true"}
-        - {name: BCSDNS_MIRROR_SIBLINGS, value: bcsdns/mirror-of=bcsdns}
+        - {name: BCSDNS_MIRROR_SIBLINGS, value: "true"}
         - {name: BCSDNS_WATCH_CLUSTERS, value: "false"}
         ports:
         - {name: dns, containerPort: 53, protocol: UDP}

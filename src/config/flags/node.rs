@@ -110,9 +110,9 @@ pub struct NodeFlags {
     #[arg(long, env = "BCSDNS_MIRROR_GROUP", value_parser = BoolishValueParser::new())]
     pub mirror_group: bool,
 
-    /// While none of those is current, trust and follow the mirrors whose pods have these labels
-    #[arg(long, env = "BCSDNS_MIRROR_SIBLINGS", value_name = "SELECTOR")]
-    pub mirror_siblings: Option<String>,
+    /// While none of those is current, trust and follow the other mirrors that they have named
+    #[arg(long, env = "BCSDNS_MIRROR_SIBLINGS", value_parser = BoolishValueParser::new())]
+    pub mirror_siblings: bool,
 
     /// The namespace of this server's own objects [default: the pod's, or the kubeconfig context's]
     #[arg(long, env = "BCSDNS_OWN_NAMESPACE", value_name = "NAME")]
@@ -140,7 +140,7 @@ impl From<NodeFlags> for NodeConfig {
             learner_timeout: flags.learner_timeout,
             mirror: flags.mirror,
             mirror_group: flags.mirror_group,
-            mirror_siblings: flags.mirror_siblings.filter(|it| !it.trim().is_empty()),
+            mirror_siblings: flags.mirror_siblings,
             statefulset: flags.statefulset,
             own_namespace: flags.own_namespace,
         }

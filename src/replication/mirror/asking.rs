@@ -1,6 +1,7 @@
 //! Takes an operator's request down a tree of mirrors, and their answers back up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -43,9 +44,16 @@ impl Question {
 
 pub type Asked = (Question, oneshot::Sender<Answers>);
 
-/// The streams of a node's followers, with the followers' names.
+#[derive(Clone)]
+struct Follower {
+    name: String,
+    sibling: Option<SocketAddr>,
+    stream: mpsc::Sender<Asked>,
+}
+
+/// The followers that a node is feeding.
 #[derive(Default)]
-pub struct Roll(Mutex<BTreeMap<u64, (String, mpsc::Sender<Asked>)>>);
+pub struct Roll(Mutex<BTreeMap<u64, Follower>>);
 
 /// Dropping it takes the follower off the roll.
 pub struct Entry<'a> {
@@ -61,14 +69,25 @@ impl Drop for Entry<'_> {
 }
 
 impl Roll {
-    pub fn enter(&self, name: String) -> Entry<'_> {
-        let ((sender, questions), key) = (mpsc::channel(1), rand::random());
-        lock(&self.0).insert(key, (name, sender));
+    pub fn enter(&self, name: String, sibling: Option<SocketAddr>) -> Entry<'_> {
+        let ((stream, questions), key) = (mpsc::channel(1), rand::random());
+        lock(&self.0).insert(
+            key,
+            Follower {
+                name,
+                sibling,
+                stream,
+            },
+        );
         Entry {
             roll: self,
             key,
             questions,
         }
+    }
+
+    pub fn siblings(&self) -> BTreeSet<SocketAddr> {
+        lock(&self.0).values().flat_map(|it| it.sibling).collect()
     }
 
     pub async fn ask(&self, question: Question) -> Answers {
@@ -78,7 +97,7 @@ impl Roll {
             time: question.time.saturating_mul(3) / 4,
             max_bytes: question.max_bytes / all.len().max(1),
         };
-        let ask = async |(name, stream): (String, mpsc::Sender<Asked>)| {
+        let ask = async |Follower { name, stream, .. }| {
             let (reply, answers) = oneshot::channel();
             let answers = async {
                 stream.send((share.clone(), reply)).await.ok()?;

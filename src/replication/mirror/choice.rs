@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use super::Mirror;
 use super::claim::Claim;
 use super::parent::{Candidate, FollowError, Offer};
+use super::steps;
 use super::stream::BEAT;
 use crate::replication::health::LEVEL;
 
@@ -25,6 +26,9 @@ const SHUNNED: Duration = Duration::from_secs(5);
 /// The pauses between searches double from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The longest grows by this for each mirror that had the same parent, as a group that is
+/// struggling must not get thousands of handshakes a second.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(5);
 /// The same while the parent is current, and only a better one is sought.
 const FIRST_IDLE_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(60);
@@ -45,6 +49,8 @@ enum Currency {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
     currency: Currency,
+    /// A member that has lost its disk may have founded another.
+    is_in_known_group: bool,
     is_no_sibling: bool,
     spares_the_leader: bool,
 }
@@ -52,6 +58,7 @@ struct Merit {
 impl Merit {
     const BEST: Self = Self {
         currency: Currency::WithGroup,
+        is_in_known_group: true,
         is_no_sibling: true,
         spares_the_leader: true,
     };
@@ -64,19 +71,17 @@ impl Merit {
                 true => Currency::Alone,
                 false => Currency::Behind,
             },
+            is_in_known_group: true,
             is_no_sibling: !candidate.is_sibling,
             spares_the_leader: !claim.is_leader,
         }
     }
 
     fn of_offer(offer: &Offer) -> Self {
-        Self::of(offer.candidate, &offer.claim, LEVEL)
-    }
-}
-
-impl Claim {
-    pub(super) fn is_current(&self) -> bool {
-        self.lag(None).behind.is_some_and(|age| age < LEVEL)
+        Self {
+            is_in_known_group: offer.is_in_known_group,
+            ..Self::of(offer.candidate, &offer.claim, LEVEL)
+        }
     }
 }
 
@@ -113,6 +118,10 @@ impl Search {
 }
 
 impl Mirror {
+    fn longest_pause(&self) -> Duration {
+        LONGEST_PAUSE.max(PAUSE_FOR_EACH * self.standing().crowd)
+    }
+
     async fn pause(&self, least: Duration) {
         let spread = least.max(SPREAD_FOR_EACH * self.standing().crowd);
         sleep(least + spread.mul_f64(fastrand::f64())).await;
@@ -163,7 +172,7 @@ impl Mirror {
                 Err(why) => self.standing().note_failure(why),
             }
             self.pause(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
+            pause = self.longest_pause().min(2 * pause);
         }
     }
 
@@ -171,14 +180,14 @@ impl Mirror {
     async fn find_better(&self, parent: Candidate, offered: Merit) -> Offer {
         let began = Instant::now();
         let merit = || match self.parent().is_some() {
-            false if began.elapsed() < Self::LOADING => offered,
+            false if began.elapsed() < steps::MAX_AGE => offered,
             _ => Merit::of(parent, &self.claim_of_parent(), BEHIND),
         };
         let (mut last, mut pause) = (Merit::BEST, FIRST_IDLE_PAUSE);
         loop {
             let now = merit();
             let (first, longest) = match now.currency {
-                Currency::Behind => (FIRST_PAUSE, LONGEST_PAUSE),
+                Currency::Behind => (FIRST_PAUSE, self.longest_pause()),
                 _ => (FIRST_IDLE_PAUSE, LONGEST_IDLE_PAUSE),
             };
             pause = match std::mem::replace(&mut last, now) == now {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::model::SourceId;
+use crate::replication::health::LEVEL;
+use crate::replication::types::GroupId;
 use crate::replication::{Lag, Readings, Replica, Role};
 
 /// Tells a node from every other, also from itself before a restart.
@@ -27,6 +29,7 @@ pub struct Claim {
     pub(super) node: String,
     /// The nodes that the records come through, ending with this one.
     pub(super) path: Vec<RunId>,
+    pub(super) group: Option<GroupId>,
     /// How old the group's log may be. It is `None` if it has never been current.
     pub(super) log: Option<Duration>,
     /// How old the sources that can be listed may be, if none of them is the log's.
@@ -50,6 +53,7 @@ impl Replica {
     pub fn claim(&self) -> Claim {
         let status = self.status();
         Claim {
+            group: self.core.peers.group(),
             log: self.behind(),
             readings: self.readings(),
             is_leader: status.role == Role::Leader,
@@ -62,6 +66,17 @@ impl Replica {
 }
 
 impl Claim {
+    /// Whether the records are current with the group's log.
+    pub(super) fn has_log(&self) -> bool {
+        self.log.is_some_and(|age| age < LEVEL)
+    }
+
+    /// Whether those of one source are current, or with `None` all that can be.
+    pub(super) fn is_current(&self, source: Option<&SourceId>) -> bool {
+        let lag = self.lag(source);
+        !lag.is_lacked && lag.behind.is_some_and(|age| age < LEVEL)
+    }
+
     /// The same claim, this much later.
     pub(super) fn aged(mut self, by: Duration) -> Self {
         let ages = (self.apart.values_mut()).chain([&mut self.log, &mut self.listed]);

@@ -1,7 +1,7 @@
 //! A mirror's candidates: those that it is given, and in Kubernetes those that it finds.
 //!
-//! There may be a mirror on every machine, so none watches pods. Each lists a few, and only while
-//! it looks for a parent.
+//! There may be a mirror on every machine, so none watches pods. Each lists the voters from the API
+//! server's cache, and reads their choice of siblings, only while it looks for a parent.
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -22,8 +22,6 @@ use crate::replication::Holder;
 use crate::replication::operator::{OwnObjects, ordinal};
 use crate::source::ApiError;
 
-/// So many siblings, the first by name, may be followed.
-const ELDERS: u32 = 16;
 const MEMBERS_FILE: &str = "parents";
 /// The pauses between lists double from the first. How long they get depends on how many mirrors
 /// had the same parent.
@@ -44,8 +42,8 @@ pub struct Pods {
     pub objects: OwnObjects,
     /// Every pod has this peer port.
     pub port: u16,
-    /// The labels of the other mirrors that are followed while no member is current.
-    pub siblings: Option<String>,
+    /// Other mirrors of the group are followed while no member is current.
+    pub trusts_siblings: bool,
     /// If it can be written, it keeps the pods' addresses for a restart without the API server.
     pub directory: PathBuf,
 }
@@ -190,13 +188,12 @@ impl Mirror {
     /// All mirrors find the same few. One that is among them gets only those before it, so the
     /// first that runs is the one that lists.
     pub(super) async fn look_up_siblings(&self, pods: &Pods) {
-        let Some(labels) = &pods.siblings else {
+        if !pods.trusts_siblings {
             return;
-        };
-        let listed = pods.list(ListParams::default().labels(labels).limit(ELDERS));
-        let mut elders = match listed.await {
-            Ok(all) => Vec::from_iter(all.into_iter().map(|(_, address)| address)),
-            Err(error) => return tracing::debug!(%error, "cannot list the other mirrors"),
+        }
+        let mut elders = match pods.objects.siblings().await {
+            Ok(all) => all,
+            Err(error) => return tracing::debug!(%error, "cannot find the other mirrors"),
         };
         let rank = (elders.iter()).position(|each| Some(*each) == self.options.address);
         match rank {

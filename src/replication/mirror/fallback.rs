@@ -23,8 +23,10 @@ const MAX_TURN_AT_START: Duration = Duration::from_secs(3);
 const COVER: Duration = Duration::from_secs(5);
 /// Lists are spread over this long for each mirror that had the same parent.
 const TURN_FOR_EACH: Duration = Duration::from_millis(20);
+/// A snapshot may take this much longer for each follower that its parent has.
+const LOADING_FOR_EACH: Duration = Duration::from_millis(100);
 /// The time between the turns of the siblings that the others follow.
-const TURN_OF_ELDER: Duration = Duration::from_millis(500);
+const TURN_OF_ELDER: Duration = Duration::from_millis(300);
 /// A parent that has been current for this long with an earlier version has a restored source.
 const MAX_HOLD: Duration = Duration::from_secs(30);
 
@@ -39,9 +41,6 @@ impl Log for Mirror {
 }
 
 impl Mirror {
-    /// How long the first records may take to arrive from a parent that is current.
-    pub(super) const LOADING: Duration = Duration::from_secs(60);
-
     /// How old the parent's records of `source` may be. It is `None` if it does not keep them current.
     fn age(&self, source: &SourceId) -> Option<Duration> {
         let lag = self.lag(Some(source));
@@ -69,13 +68,16 @@ impl Mirror {
         let standing = self.standing();
         let is_covered = (standing.covered.get(source)).is_some_and(|at| at.elapsed() < COVER);
         let is_searching = standing.parent.is_none() && standing.failure.is_none();
-        match (has_records, is_covered || is_searching) {
-            _ if standing.is_loading => Self::LOADING + turn,
+        let usual = match (
+            has_records,
+            is_covered || is_searching || standing.loading.is_some(),
+        ) {
             (true, true) if is_covered => PATIENCE_IF_COVERED + turn,
             (true, _) => PATIENCE + turn,
             (false, true) => PATIENCE_IF_COVERED_AT_START + turn.min(MAX_TURN_AT_START),
             (false, false) => PATIENCE_AT_START + turn.min(MAX_TURN_AT_START),
-        }
+        };
+        usual + LOADING_FOR_EACH * standing.loading.unwrap_or(0)
     }
 
     pub fn detach(self: &Arc<Self>, source: SourceId, stay: Duration) -> Detached {

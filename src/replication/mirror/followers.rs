@@ -1,10 +1,12 @@
 //! A parent's side of the stream. Each follower reads shared frames at its own pace, and one that
 //! falls too far behind is dropped, so none can hold up its parent or fill its memory.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::{Response, StatusCode, header};
@@ -13,7 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::asking::{Answers, Asked, Question, Roll};
+use super::asking::{Answers, Asked, Entry, Question, Roll};
 use super::claim::{Claim, RunId};
 use super::steps::{self, Count, Steps};
 use super::stream::{BEAT, Frame, PROTOCOL, Request, Stream, frame, frame_of_claim};
@@ -21,8 +23,12 @@ use crate::replication::peer::{PeerError, Refusal};
 use crate::state::State;
 
 const MAX_REQUEST_BYTES: usize = 1024;
-/// More wait for their turn, so that those who have begun finish soon.
+/// More wait for their turn, so that those who have begun finish soon. A turn lasts as long as the
+/// snapshot takes at the given speed, and a slower follower goes on without one.
 const SNAPSHOTS_AT_ONCE: usize = 16;
+const TURN_BYTES_A_SECOND: f64 = 2e6;
+/// How many snapshots of different moments may be in memory.
+const MAX_SNAPSHOTS: usize = 3;
 /// How long a parent that is behind its new follower has to draw level.
 const DRAWING_LEVEL: Duration = Duration::from_secs(1);
 /// After a write, a follower waits this long for each follower that there is. That gathers changes
@@ -39,6 +45,7 @@ struct News {
 struct Snapshot {
     count: Count,
     frames: Vec<Bytes>,
+    _room: OwnedSemaphorePermit,
 }
 
 pub struct Followers {
@@ -51,9 +58,19 @@ pub struct Followers {
     limit: usize,
     places: Arc<Semaphore>,
     snapshot_turns: Semaphore,
+    snapshot_room: Arc<Semaphore>,
     /// It lasts while some follower is getting it.
     snapshot: tokio::sync::Mutex<Weak<Snapshot>>,
-    stop: CancellationToken,
+    stop: ArcSwap<CancellationToken>,
+}
+
+/// Dropping it ends every stream, and any that begins later.
+struct Stopping<'a>(&'a Followers);
+
+impl Drop for Stopping<'_> {
+    fn drop(&mut self) {
+        self.0.stop.load().cancel();
+    }
 }
 
 fn refused(why: &str) -> PeerError {
@@ -73,21 +90,33 @@ impl Followers {
             limit,
             places: Arc::new(Semaphore::new(limit)),
             snapshot_turns: Semaphore::new(SNAPSHOTS_AT_ONCE),
+            snapshot_room: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
             snapshot: Default::default(),
-            stop: CancellationToken::new(),
+            stop: ArcSwap::default(),
         })
     }
 
     /// Passes on what `state` serves from now on.
     pub fn relay(self: &Arc<Self>, state: &State) {
-        let news = self.news.clone();
+        let (news, places, limit) = (self.news.clone(), Arc::clone(&self.places), self.limit);
         state.relay_to(move |shown| {
-            news.send_if_modified(|news| news.steps.add(shown, Instant::now()));
+            let is_followed = places.available_permits() < limit;
+            news.send_if_modified(|news| news.steps.add(shown, is_followed, Instant::now()));
         });
     }
 
     pub fn count(&self) -> usize {
         self.limit - self.places.available_permits()
+    }
+
+    /// The peer addresses of the followers that offer to be followed by their siblings.
+    pub fn siblings(&self) -> BTreeSet<SocketAddr> {
+        self.roll.siblings()
+    }
+
+    /// Ends every stream, so that each follower must show its certificate again.
+    pub(in crate::replication) fn dismiss(&self) {
+        self.stop.swap(Arc::default()).cancel();
     }
 
     /// Puts a request to all the mirrors below this node.
@@ -98,7 +127,7 @@ impl Followers {
     /// Sends what `claimant` gives at each beat. Dropping the future drops the followers.
     pub async fn run(&self, claimant: impl Fn() -> Option<Claim> + Send + Sync + 'static) {
         self.claimant.get_or_init(|| Box::new(claimant));
-        let _stop = self.stop.drop_guard_ref();
+        let _stop = Stopping(self);
         let mut pause = BEAT;
         loop {
             // While the parent's beats come, they are this node's too.
@@ -149,7 +178,8 @@ impl Followers {
         let Ok(mut stream) = hyper::upgrade::on(request).await.map(Stream::from) else {
             return;
         };
-        let ended = self.stop.run_until_cancelled(self.feed(&mut stream)).await;
+        let stop = self.stop.load_full();
+        let ended = stop.run_until_cancelled(self.feed(&mut stream, peer)).await;
         let Some(Err(error)) = ended else {
             return;
         };
@@ -160,7 +190,7 @@ impl Followers {
         }
     }
 
-    async fn feed(&self, stream: &mut Stream) -> Result<(), PeerError> {
+    async fn feed(&self, stream: &mut Stream, peer: SocketAddr) -> Result<(), PeerError> {
         stream.send(&self.claim()?).await?;
         let (request, _) = stream.receive::<Request>(MAX_REQUEST_BYTES).await?;
         let mut news = self.news.subscribe();
@@ -176,16 +206,23 @@ impl Followers {
             // Boxed, as thousands of these futures last for days.
             None => Box::pin(self.send_snapshot(stream)).await?,
         };
-        self.keep_feeding(stream, request.node, sent).await
+        // A follower speaks only for its own address.
+        let from = peer.ip().to_canonical();
+        let is_own =
+            |it: &SocketAddr| it.ip() == from || (it.ip().is_loopback() && from.is_loopback());
+        let entry = self
+            .roll
+            .enter(request.node, request.sibling.filter(is_own));
+        self.keep_feeding(stream, entry, sent).await
     }
 
     async fn keep_feeding(
         &self,
         stream: &mut Stream,
-        name: String,
+        mut entry: Entry<'_>,
         mut sent: Count,
     ) -> Result<(), PeerError> {
-        let (mut news, mut entry) = (self.news.subscribe(), self.roll.enter(name));
+        let mut news = self.news.subscribe();
         let (mut is_level, mut last_claim, mut asked) = (false, Bytes::new(), None::<Asked>);
         loop {
             let (frames, has_all) = {
@@ -203,10 +240,7 @@ impl Followers {
                 }
                 (frames, has_all)
             };
-            match &frames[..] {
-                [only] => stream.send(only).await?,
-                several => stream.send(&several.concat()).await?,
-            }
+            stream.send_all(&frames).await?;
             drop(frames);
             if !has_all {
                 continue;
@@ -231,12 +265,15 @@ impl Followers {
     /// The one that other followers are getting, if the steps since are all held.
     async fn snapshot(&self) -> Result<Arc<Snapshot>, PeerError> {
         let mut latest = self.snapshot.lock().await;
+        let is_usable = |it: &Arc<Snapshot>| self.news.borrow().steps.holds_all_after(it.count);
+        if let Some(shared) = latest.upgrade().filter(is_usable) {
+            return Ok(shared);
+        }
+        let room = Arc::clone(&self.snapshot_room).acquire_owned().await;
+        let _room = room.map_err(std::io::Error::other)?;
         let (records, count) = {
             let steps = &self.news.borrow().steps;
-            match latest.upgrade() {
-                Some(shared) if steps.holds_all_after(shared.count) => return Ok(shared),
-                _ => (steps.records.clone(), steps.count),
-            }
+            (steps.records.clone(), steps.count)
         };
         let encode = move || {
             let parts = records.to_batches().map(Frame::Part);
@@ -244,7 +281,11 @@ impl Followers {
             all.map(|each| frame(&each)).collect()
         };
         let frames = (spawn_blocking(encode).await).map_err(std::io::Error::other)?;
-        let snapshot = Arc::new(Snapshot { count, frames });
+        let snapshot = Arc::new(Snapshot {
+            count,
+            frames,
+            _room,
+        });
         *latest = Arc::downgrade(&snapshot);
         Ok(snapshot)
     }
@@ -255,18 +296,20 @@ impl Followers {
             let turn = self.snapshot_turns.acquire().await;
             self.snapshot().await.map(|snapshot| (snapshot, turn))
         });
-        let (snapshot, _turn) = loop {
+        let (snapshot, turn) = loop {
             match timeout(BEAT, &mut waiting).await {
                 Ok(ready) => break ready?,
                 Err(_) => stream.send(&self.claim()?).await?,
             }
         };
-        let began = Instant::now();
-        for frame in &snapshot.frames {
-            if began.elapsed() > steps::MAX_AGE {
-                return Err(refused("the snapshot takes too long on this link"));
-            }
-            stream.send(frame).await?;
+        let mut sending = std::pin::pin!(stream.send_all(&snapshot.frames));
+        let bytes: usize = snapshot.frames.iter().map(Bytes::len).sum();
+        let length = BEAT + Duration::from_secs_f64(bytes as f64 / TURN_BYTES_A_SECOND);
+        let in_turn = timeout(length, &mut sending).await;
+        drop(turn);
+        match in_turn {
+            Ok(sent) => sent?,
+            Err(_) => timeout(steps::MAX_AGE, sending).await??,
         }
         Ok(snapshot.count)
     }

@@ -26,10 +26,9 @@ pub use discovery::{Parents, Pods};
 pub use followers::Followers;
 pub use stream::PATH;
 
-use super::health::LEVEL;
 use super::peer::Door;
 use super::{Answerer, GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
-use crate::model::SourceId;
+use crate::model::{DomainEntry, SourceId};
 use crate::state::State;
 use discovery::Found;
 
@@ -69,8 +68,8 @@ impl ParentStatus {
 struct Standing {
     /// The parent whose records it serves, while the stream from it lasts.
     parent: Option<ParentStatus>,
-    /// It is waiting for the records of a parent that is current.
-    is_loading: bool,
+    /// While it waits for the records of a parent that is current: how many followers that has.
+    loading: Option<u32>,
     /// Why it has no parent, once it has tried them all.
     failure: Option<String>,
     /// The latest claim of any parent, and when that held.
@@ -86,7 +85,14 @@ struct Standing {
 impl Standing {
     fn note_neighbour(&mut self, claim: &Claim) {
         let now = Instant::now();
-        self.covered = BTreeMap::from_iter(claim.covered.iter().map(|it| (it.clone(), now)));
+        // If it has a source current and this mirror does not, its listing would not help.
+        let awaited =
+            (claim.covered.iter()).filter(|it| !claim.is_ready || !claim.is_current(Some(it)));
+        self.covered = BTreeMap::from_iter(awaited.map(|it| (it.clone(), now)));
+    }
+
+    fn note_loading(&mut self, claim: &Claim) {
+        self.loading = (claim.is_current(None)).then_some(claim.followers.min(MAX_CROWD) as u32);
     }
 
     fn note_failure(&mut self, why: String) {
@@ -97,13 +103,13 @@ impl Standing {
     }
 
     fn begin(&mut self, parent: ParentStatus) {
-        (self.parent, self.is_loading) = (Some(parent), false);
+        (self.parent, self.loading) = (Some(parent), None);
         (self.failure, self.adopted_at) = (None, Instant::now());
     }
 
     /// Returns whether the parent's records were served.
     fn end(&mut self) -> bool {
-        self.is_loading = false;
+        self.loading = None;
         self.covered.clear();
         self.parent.take().is_some()
     }
@@ -121,7 +127,7 @@ impl Mirror {
     pub fn new(options: MirrorOptions, state: Arc<State>, followers: Arc<Followers>) -> Arc<Self> {
         let standing = Mutex::new(Standing {
             parent: None,
-            is_loading: false,
+            loading: None,
             failure: None,
             heard: None,
             adopted_at: Instant::now(),
@@ -154,7 +160,7 @@ impl Mirror {
         let mut standing = self.standing();
         standing.note_neighbour(&claim);
         let crowd = claim.followers.min(MAX_CROWD) as u32;
-        if claim.log.is_some_and(|age| age < LEVEL) {
+        if claim.has_log() {
             standing.crowd = crowd;
             standing.found.end_backoff();
         }
@@ -185,11 +191,23 @@ impl Mirror {
     }
 
     /// That of one source in the parent's records, or with `None` of those as a whole.
-    pub fn lag(&self, source: Option<&SourceId>) -> Lag {
+    fn lag(&self, source: Option<&SourceId>) -> Lag {
         let mut lag = self.claim_of_parent().lag(source);
         let wanted = source.filter(|source| self.options.sources.contains(source));
         lag.is_lacked |=
             wanted.is_some_and(|it| self.state.applied().records.synced_at(it).is_none());
+        lag
+    }
+
+    /// The same for the records that queries get. A source that is held gets older from then on.
+    pub fn served_lag(&self, source: Option<&SourceId>) -> Lag {
+        let (mut lag, applied) = (self.lag(source), self.state.applied());
+        let counts =
+            |held: &SourceId| source.map_or(*held != DomainEntry::source(), |it| it == held);
+        if applied.held().any(counts) {
+            let held_for = self.standing().adopted_at.elapsed();
+            lag.behind = lag.behind.map(|age| age.max(held_for));
+        }
         lag
     }
 
@@ -199,7 +217,7 @@ impl Mirror {
 
     /// Whether a parent that is current is sending this mirror its records.
     pub fn is_loading(&self) -> bool {
-        self.standing().is_loading
+        self.standing().loading.is_some()
     }
 
     pub fn status(&self) -> GroupStatus {

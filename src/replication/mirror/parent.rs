@@ -21,6 +21,8 @@ use crate::state::Origin;
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REFUSAL_BYTES: usize = 1024;
 const MAX_CLAIM_BYTES: usize = 1 << 20;
+/// A parent with a current log has all that a mirror had this long ago.
+const LEFT_BEHIND: Duration = Duration::from_secs(5);
 /// How many nodes the records may come through.
 const MAX_DEPTH: usize = 16;
 
@@ -30,6 +32,10 @@ pub enum FollowError {
     Peer(#[from] PeerError),
     #[error("it runs an earlier release, which has no mirrors")]
     EarlierRelease,
+    #[error("it is no peer address, or only one of the two nodes has --peer-tls-dir")]
+    NoPeer,
+    #[error("it does not know this mirror's certificate; it needs the same mirrors.crt")]
+    UnknownCertificate,
     #[error("it is this mirror, or follows it")]
     Circle,
     #[error("it is more than {MAX_DEPTH} mirrors away from its group")]
@@ -56,6 +62,8 @@ pub struct Candidate {
 pub struct Offer {
     pub candidate: Candidate,
     pub claim: Claim,
+    /// Its group is the last parent's, or there has been none.
+    pub is_in_known_group: bool,
     stream: Stream,
 }
 
@@ -138,6 +146,17 @@ impl Mirror {
     pub(super) async fn ask_for_offer(&self, candidate: Candidate) -> Result<Offer, FollowError> {
         let mut stream = self.upgrade(candidate).await.map_err(|error| match error {
             PeerError::Refused(why) if why.ends_with(message::PATH) => FollowError::EarlierRelease,
+            PeerError::Refused(why) if why.is_empty() => FollowError::NoPeer,
+            // hyper and rustls give these only as text.
+            PeerError::Unreachable(cause) => match cause.to_string() {
+                text if text.contains("alert: UnknownCA") => FollowError::UnknownCertificate,
+                text if text.contains("invalid HTTP version")
+                    || text.contains("corrupt message") =>
+                {
+                    FollowError::NoPeer
+                }
+                _ => PeerError::Unreachable(cause).into(),
+            },
             other => other.into(),
         })?;
         let (first, _) = stream.receive(MAX_CLAIM_BYTES).await?;
@@ -146,8 +165,11 @@ impl Mirror {
         };
         self.check_path(&claim)?;
         self.standing().note_neighbour(&claim);
+        let known = self.claim_of_parent().group;
+        let is_in_known_group = known.is_none() || claim.group == known;
         let claim = claim.is_ready.then_some(*claim);
         Ok(Offer {
+            is_in_known_group,
             claim: claim.ok_or(FollowError::NotReady)?,
             candidate,
             stream,
@@ -165,13 +187,21 @@ impl Mirror {
             Copy(state.applied().records.clone()),
             state.parents_moment(),
         );
+        // A group that was put back to an earlier entry is current, and yet behind this mirror.
+        let is_left_behind = offer.claim.has_log()
+            && self
+                .claim_of_parent()
+                .log
+                .is_none_or(|age| age > LEFT_BEHIND);
+        let pods = self.options.parents.pods.as_ref();
         let request = Request {
+            sibling: (self.options.address).filter(|_| pods.is_some_and(|it| it.trusts_siblings)),
             node: self.options.name.clone(),
             digest: (may_resume && moment.is_some()).then(|| copy.0.digest()),
-            position: moment.map(Into::into),
+            position: moment.filter(|_| !is_left_behind).map(Into::into),
         };
         stream.send(&frame(&request)).await?;
-        self.standing().is_loading = offer.claim.is_current();
+        self.standing().note_loading(&offer.claim);
         let (mut transit, mut bytes, mut is_resumed) = (Transit::default(), 0, true);
         transit.undelayed(offer.claim.sent_at, Instant::now());
         let origin = loop {
@@ -181,6 +211,7 @@ impl Mirror {
             match copy.take(frame)? {
                 _ if bytes > MAX_SNAPSHOT_BYTES => return Err(FollowError::TooLarge),
                 Effect::Level(origin) => break origin,
+                Effect::Claim(claim) => self.standing().note_loading(&claim),
                 _ => {}
             }
         };

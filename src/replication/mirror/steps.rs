@@ -7,11 +7,15 @@ use hyper::body::Bytes;
 
 use super::stream::{CHUNK_BYTES, Frame, Mark, frame};
 use crate::model::{Digest, Records};
+use crate::replication::peer::message::MAX_BODY_BYTES;
 use crate::state::Shown;
 
 /// A follower that lacks an older step gets a snapshot.
 const MAX_BYTES: usize = 8 << 20;
 pub const MAX_AGE: Duration = Duration::from_secs(60);
+/// While there are followers, steps beyond that stay this long, up to room for the largest.
+const BURST_AGE: Duration = Duration::from_secs(10);
+const MAX_BURST_BYTES: usize = MAX_BODY_BYTES + MAX_BYTES;
 /// Roughly what is spent on a step beyond its bytes.
 const STEP_OVERHEAD: usize = 128;
 
@@ -34,6 +38,7 @@ pub struct Steps {
     pub count: Count,
     latest: VecDeque<Step>,
     bytes: usize,
+    is_followed: bool,
 }
 
 /// Fails once it has been given more than it has room for.
@@ -53,7 +58,7 @@ impl std::io::Write for Room {
 
 impl Steps {
     /// Returns whether followers have anything to learn from it.
-    pub fn add(&mut self, shown: Shown<'_>, now: Instant) -> bool {
+    pub fn add(&mut self, shown: Shown<'_>, is_followed: bool, now: Instant) -> bool {
         let (from, mark) = (self.mark, Mark::new(shown.records.digest(), shown.origin));
         let step = (self.is_ready && shown.is_ready)
             .then(|| self.records.commands_for(&shown.records, shown.deltas));
@@ -62,7 +67,13 @@ impl Steps {
         }
         (self.records, self.mark, self.is_ready) = (shown.records, mark, shown.is_ready);
         self.count.0 += 1;
-        let fits = |step: &Frame| rmp_serde::encode::write(&mut Room(MAX_BYTES / 2), step).is_ok();
+        self.is_followed = is_followed;
+        let room = if is_followed {
+            MAX_BODY_BYTES - STEP_OVERHEAD
+        } else {
+            MAX_BYTES / 2
+        };
+        let fits = |step: &Frame| rmp_serde::encode::write(&mut Room(room), step).is_ok();
         let Some(step) = step.map(|it| Frame::Step(it, mark)).filter(fits) else {
             (self.latest, self.bytes) = Default::default();
             return true;
@@ -75,9 +86,13 @@ impl Steps {
     }
 
     pub fn forget_old(&mut self, now: Instant) {
-        while let Some(old) =
-            (self.latest).pop_front_if(|oldest| self.bytes > MAX_BYTES || now > oldest.at + MAX_AGE)
-        {
+        let is_followed = self.is_followed;
+        let room = |age| match age {
+            _ if age > MAX_AGE => 0,
+            _ if is_followed && age <= BURST_AGE => MAX_BURST_BYTES,
+            _ => MAX_BYTES,
+        };
+        while let Some(old) = (self.latest).pop_front_if(|it| self.bytes > room(now - it.at)) {
             self.bytes -= STEP_OVERHEAD + old.frame.len();
         }
     }

@@ -6,6 +6,7 @@
 //! sends nothing more, except the answers to a [`Frame::Ask`].
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hyper::body::Bytes;
@@ -84,6 +85,8 @@ pub struct Request {
     /// That of the last parent's records. Any parent that has lately served the same goes on from there.
     pub digest: Option<Digest>,
     pub position: Option<Position>,
+    /// Its peer address, if its siblings may follow it there.
+    pub sibling: Option<SocketAddr>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -136,13 +139,28 @@ impl Stream {
         Ok(timeout(CHUNK_TIMEOUT, self.io.flush()).await??)
     }
 
+    /// Small ones leave together.
+    pub async fn send_all(&mut self, frames: &[Bytes]) -> Result<(), PeerError> {
+        if frames.len() > 1 && frames.iter().map(Bytes::len).sum::<usize>() <= CHUNK_BYTES {
+            return self.send(&frames.concat()).await;
+        }
+        for frame in frames {
+            self.send(frame).await?;
+        }
+        Ok(())
+    }
+
     async fn fill(&mut self, length: usize) -> Result<(), PeerError> {
         while self.unread.len() < length {
             // Only what has arrived takes memory, whatever the length says.
             let missing = length - self.unread.len();
             self.unread.reserve(missing.clamp(512, CHUNK_BYTES));
-            if timeout(SILENCE, self.io.read_buf(&mut self.unread)).await?? == 0 {
-                return Err(io::Error::other("it closed the connection").into());
+            match timeout(SILENCE, self.io.read_buf(&mut self.unread)).await? {
+                Ok(1..) => {}
+                Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
+                    return Err(cause.into());
+                }
+                _ => return Err(io::Error::other("it closed the connection").into()),
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::testing::{endpoints, put, write};
 fn parent() -> (Arc<State>, Arc<Mutex<Steps>>) {
     let (state, steps) = (State::new(Expected::default()), Arc::default());
     let shared: Arc<Mutex<Steps>> = Arc::clone(&steps);
-    state.relay_to(move |shown| _ = shared.lock().unwrap().add(shown, Instant::now()));
+    state.relay_to(move |shown| _ = shared.lock().unwrap().add(shown, true, Instant::now()));
     state.log_feed().apply(0, None, true);
     (state, steps)
 }
@@ -95,11 +95,15 @@ fn a_follower_that_takes_nothing_costs_its_parent_a_bounded_number_of_steps() {
         let id = format!("{index}{}", "x".repeat(1 << 20));
         write("api", [put(&id, endpoints("shop/web", &["192.0.2.1"]))])
     };
-    let held = Vec::from_iter((1..=9).map(|index| {
-        parent.log_feed().apply(index, Some(large(index)), true);
-        steps.lock().unwrap().holds_all_after(stalled)
-    }));
-    assert_eq!(held.iter().position(|is_held| !is_held), Some(7));
+    let holds_all = |after| {
+        let mut steps = steps.lock().unwrap();
+        steps.forget_old(Instant::now() + Duration::from_secs(after));
+        steps.holds_all_after(stalled)
+    };
+    (1..=7).for_each(|index| parent.log_feed().apply(index, Some(large(index)), true));
+    assert!(holds_all(11));
+    parent.log_feed().apply(8, Some(large(8)), true);
+    assert!(!holds_all(11));
 }
 
 #[test]

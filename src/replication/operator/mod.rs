@@ -121,7 +121,7 @@ impl Operator {
                 self.pods.run(api),
                 self.guide(replica),
                 self.record_events(replica),
-                self.admit_mirrors(replica),
+                self.tend_mirrors(replica),
                 self.watch_cover(replica)
             )
         };

@@ -26,6 +26,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Refusals are logged at most this often, as whoever is refused keeps trying.
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
+const AUTHORITIES_POLL: Duration = Duration::from_secs(2);
 /// Bounds what the kernel holds for a mirror that does not read.
 const SEND_BUFFER_BYTES: usize = 128 << 10;
 
@@ -58,9 +59,24 @@ impl Door {
     pub async fn serve(self: Arc<Self>, listener: Arc<TcpListener>) {
         let limit = listen::Connections::new(MAX_CONNECTIONS);
         let mut connections = JoinSet::new();
+        connections.spawn(Arc::clone(&self).watch_authorities());
         while let Some(connection) = listen::accept(&listener, &limit, || ()).await {
             while connections.try_join_next().is_some() {}
             connections.spawn(Arc::clone(&self).take(connection));
+        }
+    }
+
+    /// A stream lasts for days, so it must not outlast the authority that its certificate is from.
+    async fn watch_authorities(self: Arc<Self>) {
+        let mut known = None;
+        while let Some(tls) = &self.tls {
+            if let Ok(keys) = tls.current() {
+                let now = (keys.authority.clone(), keys.mirrors_authority.clone());
+                if known.replace(now.clone()).is_some_and(|was| was != now) {
+                    self.followers.dismiss();
+                }
+            }
+            tokio::time::sleep(AUTHORITIES_POLL).await;
         }
     }
 

@@ -91,6 +91,8 @@ pub struct Keys {
     members: Arc<dyn ClientCertVerifier>,
     /// The text of `ca.crt`.
     pub authority: Vec<u8>,
+    /// That of `mirrors.crt`, or empty.
+    pub mirrors_authority: Vec<u8>,
     pub holder: Holder,
 }
 
@@ -232,6 +234,7 @@ fn build(seen: &Contents, given: &Given, own: Holder) -> Result<Arc<Keys>, Certi
     for certificate in certificates(&authority, FILES[0])? {
         roots.add(certificate)?;
     }
+    let mirrors_authority = mirrors.clone().unwrap_or_default();
     let member_roots = Arc::new(roots.clone());
     if !(mirrors.as_ref()).is_err_and(|it| it.source.kind() == io::ErrorKind::NotFound) {
         for certificate in certificates(&mirrors?, FILES[3])? {
@@ -279,6 +282,7 @@ fn build(seen: &Contents, given: &Given, own: Holder) -> Result<Arc<Keys>, Certi
         to_any: client(servers)?,
         members,
         authority,
+        mirrors_authority,
         holder,
     }))
 }

@@ -51,7 +51,7 @@ none_was_lost() {
 
 nodes_have_mirrors() {
   local pod
-  for pod in $(kubectl -n bcsdns get pods -l bcsdns/mirror-of=bcsdns -o name); do
+  for pod in $(kubectl -n bcsdns get pods -l app.kubernetes.io/component=learner -o name); do
     status_of bcsdns "$pod" | jq -en 'input | .role == "mirror" and .parent.depth == 1 and .customMessages == 1' || return
   done
   [ -n "${pod:-}" ]
@@ -61,7 +61,7 @@ replace_the_key() {
   local before key=(kubectl -n bcsdns get secret bcsdns-peers -o 'jsonpath={.data.tls\.key}')
   before=$("${key[@]}")
   kubectl config set-context --current --namespace bcsdns
-  documented mirrors "patch secret"
+  documented operations "patch secret"
   within 90 group_is_whole bcsdns
   [ "$("${key[@]}")" != "$before" ]
   within 150 nodes_have_mirrors

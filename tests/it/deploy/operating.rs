@@ -106,6 +106,12 @@ fn restart_the_mirror_without_the_api_server(it: &Installation) {
     it.kubectl(&format!("delete pod {}", first.as_ref().unwrap()));
     let mirror = eventually(|| mirror().filter(|it| Some(it) != first.as_ref()).ok_or(()));
     it.await_node_pod("mirror");
+    let address = format!("{}:7400", it.pod(&mirror).address);
+    let decoded = "go-template={{range.data}}{{.|base64decode}}{{end}}";
+    wait_for(true, || {
+        it.kubectl(&format!("get secret bcsdns-mirrors -o {decoded}"))
+            .contains(&address)
+    });
     isolated::shell(&it.home, &format!("ip rule add {API_OUTAGE}"));
     it.kubelet().halt(&mirror);
     it.kubelet().resume(&mirror);

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{WEB, asking_throughout};
 use crate::support::group::Group;
 use crate::support::kube::{Cluster, own_address};
+use crate::support::relay::Relay;
 use crate::support::server::Server;
 use crate::support::{dns, endpoint, wait_for};
 
@@ -83,11 +84,18 @@ fn pods_find_their_group_and_without_it_follow_the_first_sibling_that_runs() {
     let mut group = Group::new(&["--kubeconfig", &kubeconfig]);
     let member = add_pod(&cluster, "dns-0", "statefulset.kubernetes.io/pod-name").to_string();
     group.start("a", &["--peer-listen", &member]);
-    let addresses = [0, 1, 2, 3].map(|n| add_pod(&cluster, &format!("node-{n}"), "sibling"));
+    let mut addresses = [(); 4].map(|()| SocketAddr::new(own_address(), 27100));
+    addresses.sort();
+    let named = json!({"siblings.dns-0": addresses.map(|it| it.to_string()).join("\n")});
+    let metadata = json!({"name": "dns-mirrors", "namespace": "shop"});
+    cluster.apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": named})
+            .to_string(),
+    );
     let start = |number: usize| {
         let flags = format!(
             "--kubeconfig {kubeconfig} --own-namespace shop --statefulset dns --mirror-group \
-             --mirror-siblings sibling=yes --peer-listen {}",
+             --mirror-siblings --peer-listen {}",
             addresses[number]
         );
         let (name, flags) = (format!("node-{number}"), Vec::from_iter(flags.split(' ')));
@@ -150,4 +158,32 @@ fn isolation_holds_on_a_mirror_whether_its_pods_come_from_its_parent_or_from_its
         .ready();
     assert!(deprived.status()["stale"].to_string().contains("pods"));
     assert!(bare.run("top clients").contains("shop client"));
+}
+
+#[test]
+#[ignore = "needs a real API server: run scripts/e2e"]
+fn a_mirror_on_a_slow_link_lists_by_itself_and_does_not_wait_for_its_parent() {
+    let cluster = Cluster::with_crds();
+    let kubeconfig = cluster.admin_kubeconfig();
+    let mut group = Group::new(&["--kubeconfig", &kubeconfig, "--zones", "zones"]);
+    let link = Relay::to(group.start("a", &[]).peer.parse().unwrap());
+    let start = |name| {
+        group.mirror(
+            name,
+            &[&link.address.to_string()],
+            &["--kubeconfig", &kubeconfig],
+        )
+    };
+    let mirror = start("mirror").ready();
+    change(&cluster, &[&mirror], "192.0.2.1");
+    link.limit_replies(Some(3000));
+    let records = (0..2000).map(|n| format!("t{n} TXT {n:0250}\n"));
+    let zone = format!("@ SOA ns me 1 2 3 4 5\n{}", String::from_iter(records));
+    group.home.write("zones/big.test.zone", zone);
+    wait_for("NOERROR", || group.nodes["a"].ask("t1.big.test"));
+    let (new, began) = (start("new"), Instant::now());
+    change(&cluster, &[&mirror], "192.0.2.2");
+    assert!(began.elapsed() < Duration::from_secs(8) && has_listed(&mirror));
+    assert_eq!(new.ready().ask(WEB), "NOERROR 192.0.2.2");
+    assert!(began.elapsed() < READY_WITHOUT_GROUP);
 }

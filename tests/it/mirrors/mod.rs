@@ -1,6 +1,7 @@
 //! Mirrors, as real processes.
 
 mod api_server;
+mod mishaps;
 mod trust;
 
 use std::io::Write;
@@ -103,7 +104,7 @@ fn a_tree_serves_what_its_group_does_without_a_disk_and_spares_the_leader() {
     assert!(everyone["names"].to_string().contains("none.bcscustom.com"));
     let below = middle.json("/v1/top?group=true");
     assert_eq!(below["nodes"], json!(["leaf", "middle"]));
-    assert_eq!(below["unanswered"][0]["node"], "the members");
+    assert_eq!(below["unanswered"][0]["node"], "the group");
 
     for (method, path) in [
         ("DELETE", "/v1/members/a"),

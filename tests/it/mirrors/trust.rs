@@ -56,6 +56,12 @@ fn a_mirrors_certificate_follows_and_can_neither_join_nor_pass_for_a_member() {
     let lost = group.spawn("lost", &["--peer-tls-dir", "tls", "--join", &mirror.peer]);
     await_error(&lost, "invalid peer certificate");
     assert_eq!(member.ask(WEB), "NOERROR 192.0.2.2");
+
+    fs::remove_file(path("tls/mirrors.crt")).unwrap();
+    await_error(&mirror, "needs the same mirrors.crt");
+    for wrong in [&member.peer, &member.http.to_string()] {
+        await_error(&group.mirror("plain", &[wrong], &[]), "is no peer address");
+    }
 }
 
 #[test]
@@ -88,7 +94,7 @@ fn flags_that_contradict_a_mirror_are_refused_with_the_cause() {
         ),
         ("--mirror-group", "needs --statefulset"),
         (
-            "--mirror 127.0.0.1:1 --mirror-siblings a=b",
+            "--mirror 127.0.0.1:1 --mirror-siblings",
             "needs --mirror-group",
         ),
         ("--peer-tls-dir tls", "needs --peer-listen"),
@@ -104,6 +110,8 @@ fn flags_that_contradict_a_mirror_are_refused_with_the_cause() {
     }
     let again = group.run("certificates tls --mirrors mirror-tls").unwrap();
     assert_eq!(again.matches("has certificates already").count(), 2);
+    let unrelated = group.run("certificates new --mirrors mirror-tls");
+    assert!(unrelated.unwrap_err().contains("is not for the mirrors of"));
     let other = group.run("certificates tls --mirrors other").unwrap_err();
     assert!(other.contains("the authority of other mirrors"), "{other}");
 }

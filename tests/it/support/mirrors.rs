@@ -53,7 +53,7 @@ pub fn follow(parent: &str) -> io::Result<BufReader<TcpStream>> {
         return Err(io::Error::other(head));
     }
     read_frame(&mut stream)?;
-    let request = sealed(&("light", (), ()));
+    let request = sealed(&("light", (), (), ()));
     let length = (request.len() as u32).to_be_bytes();
     (stream.get_ref()).write_all(&[&length, &request[..]].concat())?;
     Ok(stream)

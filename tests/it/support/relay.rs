@@ -21,6 +21,8 @@ struct State {
     delay: Mutex<Duration>,
     /// The bytes a second that all requests share, and when the link is next free.
     link: Mutex<Option<(u32, Instant)>>,
+    /// The bytes a second of each connection's replies.
+    reply_rate: Mutex<Option<u32>>,
 }
 
 /// Dropping it ends each connection when that next has something to pass on.
@@ -74,6 +76,10 @@ impl Relay {
         *self.state.link.lock().unwrap() = bytes_per_second.map(|rate| (rate, Instant::now()));
     }
 
+    pub fn limit_replies(&self, bytes_per_second: Option<u32>) {
+        *self.state.reply_rate.lock().unwrap() = bytes_per_second;
+    }
+
     pub fn block(&self, requests_with: Option<&str>) {
         *self.state.blocked.lock().unwrap() = requests_with.map(Into::into);
     }
@@ -83,6 +89,24 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.state.closed.store(true, SeqCst);
         let _ = TcpStream::connect(self.address);
+    }
+}
+
+/// Writes at the rate of replies.
+struct Paced<'a>(&'a TcpStream, &'a State);
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        let Some(rate) = *self.1.reply_rate.lock().unwrap() else {
+            return self.0.write(bytes);
+        };
+        let length = bytes.len().min(rate as usize / 10);
+        thread::sleep(Duration::from_secs(length as u64) / rate);
+        self.0.write(&bytes[..length])
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
@@ -137,7 +161,7 @@ impl State {
         };
         thread::scope(|scope| {
             scope.spawn(|| {
-                self.pump(server, client, &mut reply);
+                self.pump(server, Paced(client, self), &mut reply);
                 if !dead() {
                     let _ = client.shutdown(Shutdown::Both);
                 }
@@ -150,10 +174,10 @@ impl State {
     fn pump(
         &self,
         mut from: &TcpStream,
-        mut to: &TcpStream,
+        mut to: impl Write,
         judge: &mut dyn FnMut(&mut [u8]) -> Verdict,
     ) {
-        let _ = to.set_nodelay(true);
+        let _ = from.set_nodelay(true);
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             match judge(&mut buffer[..length]) {
