@@ -23,14 +23,16 @@ use crate::world::{self, SERVICES};
 /// `benches/run` sets it where eBPF can be loaded, once it has made a network for the benchmark.
 const IS_ROOT: &str = "BCSDNS_BENCH_IS_ROOT";
 const MAX_RATIO: f64 = 0.45;
-const MAX_PASSED_ON: f64 = 0.1;
+const MAX_PER_CENT_PASSED_ON: f64 = 10.0;
 const LOOKUPS: usize = 20_000;
+/// The responder's answers are in its metrics well within this time.
+const COUNTING: Duration = Duration::from_secs(1);
 const PATIENCE_MILLIS: u16 = 1000;
 /// A pod's mix is sent at this rate, which the responder can learn from, and for longer than the
 /// TTL of its outside names.
 const MIX_PAUSE: Duration = Duration::from_millis(1);
 const MIX_TIME: Duration = Duration::from_secs(45);
-/// So many of the mix's queries, which are about 1,200 lookups, come again and again.
+/// So many of the mix's queries come again and again.
 const MIX_QUERIES: usize = 5000;
 
 fn service(number: usize) -> SocketAddr {
@@ -72,15 +74,15 @@ fn round(pod: &Pod, (server, address): (&Server, SocketAddr), cases: &[Case]) ->
 
 /// How many of the queries of `work` the responder passed on, as a share of all.
 fn passed_on(kernel: &Server, work: impl FnOnce() -> usize) -> f64 {
-    let count = |result| {
-        kernel.metric(&format!(
-            "bcsdns_kernel_queries_total{{result=\"{result}\"}}"
-        ))
+    let counts = || {
+        std::thread::sleep(COUNTING);
+        let series = |result| format!("bcsdns_kernel_queries_total{{result=\"{result}\"}}");
+        ["answered", "passed"].map(|result| kernel.metric(&series(result)))
     };
-    let counts = || [count("answered"), count("passed")];
-    let ([answered, passed], queries) = (counts(), work() as f64);
-    wait_for(answered + passed + queries, || counts().iter().sum::<f64>());
-    (count("passed") - passed) / queries
+    let (before, queries, after) = (counts(), work() as f64, counts());
+    let [answered, passed] = [0, 1].map(|at| after[at] - before[at]);
+    assert_eq!(answered + passed, queries);
+    passed / queries
 }
 
 /// Sends `cases` at the pace of a busy pod, round and round, and returns how many it sent.
@@ -164,8 +166,8 @@ pub fn from_a_pod() {
     trickle(&pod, service(2), mix, MIX_TIME / 3);
     let share = passed_on(kernel, || trickle(&pod, service(2), mix, MIX_TIME));
     target(
-        "The share of a pod's mix that is passed on",
-        share,
-        MAX_PASSED_ON,
+        "Per cent of a pod's mix that is passed on",
+        100.0 * share,
+        MAX_PER_CENT_PASSED_ON,
     );
 }

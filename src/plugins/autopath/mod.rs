@@ -6,6 +6,7 @@ mod from_file;
 mod search_list;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::rdata::CNAME;
@@ -216,6 +217,10 @@ impl Autopath {
         let own = query.name.ancestors().skip(first.stem + 1).take(2);
         // Without the node's domains, nothing is known to come next after the cluster's.
         let nodes = self.searches.domains();
+        if nodes.is_none() {
+            // No stamp tells of the moment at which they are read.
+            query.cache_for(Duration::from_secs(1));
+        }
         let rest = nodes.map(|all| all.iter().map(Name::as_ref).chain([NameRef::ROOT]));
         match walk(query, first.stem, own.chain(rest.into_iter().flatten())) {
             Err(Stop::Absent) if nodes.is_none() => Err(Stop::UnknownList),
