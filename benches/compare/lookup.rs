@@ -88,9 +88,12 @@ fn passed_on(kernel: &Server, work: impl FnOnce() -> usize) -> f64 {
 /// Sends `cases` at the pace of a busy pod, round and round, and returns how many it sent.
 fn trickle(pod: &Pod, address: SocketAddr, cases: &[Case], at_least: Duration) -> usize {
     let (began, mut sent) = (Instant::now(), 0);
+    let (mut cases, mut random) = (Vec::from_iter(cases), fastrand::Rng::with_seed(1));
     while sent == 0 || began.elapsed() < at_least {
+        // In a fixed order, no query might ever come at the moment when its TTL ends.
+        random.shuffle(&mut cases);
         pod.run(|| {
-            for case in cases {
+            for case in &cases {
                 look_up(address, case);
                 std::thread::sleep(MIX_PAUSE);
             }

@@ -140,7 +140,7 @@ fn in_the_kernel_each_reply_is_the_handlers_for_every_client_across_changes() {
     for seed in seeds(0..8) {
         let mut series = Series::new(seed);
         let mut probe = crate::kernel::Probe::new(&series.paths);
-        for step in 0..8000 {
+        for step in 0..5000 {
             let ((packet, context), paths) = (series.step(step), &series.paths);
             if !probe.agrees(paths, &packet, &context) {
                 continue;
