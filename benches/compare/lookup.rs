@@ -1,23 +1,19 @@
 //! What a pod waits for: one lookup at a time, each on a new socket, over a veth and through a
 //! translated Service address.
 
-use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
-
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::time::ClockId;
-use socket2::{Domain, Socket, Type};
 
 use crate::figures::{ROUNDS, Samples, target};
 use crate::load::Case;
 use crate::machine::{self, CORES};
 use crate::servers::Server;
 use crate::stand_in::StandIn;
+use crate::support::dns::{self, Transport};
 use crate::support::isolated::{Pod, shell, translate};
+use crate::support::process::command;
 use crate::support::server::Home;
-use crate::support::{eventually, wait_for};
+use crate::support::{eventually, repository, wait_for};
 use crate::world::{self, SERVICES};
 
 /// `benches/run` sets it where eBPF can be loaded, once it has made a network for the benchmark.
@@ -27,7 +23,6 @@ const MAX_PER_CENT_PASSED_ON: f64 = 10.0;
 const LOOKUPS: usize = 20_000;
 /// The responder's answers are in its metrics well within this time.
 const COUNTING: Duration = Duration::from_secs(1);
-const PATIENCE_MILLIS: u16 = 1000;
 /// A pod's mix is sent at this rate, which the responder can learn from, and for longer than the
 /// TTL of its outside names.
 const MIX_PAUSE: Duration = Duration::from_millis(1);
@@ -39,37 +34,31 @@ fn service(number: usize) -> SocketAddr {
     (Ipv4Addr::new(10, 96, 0, 10 + number as u8), 53).into()
 }
 
-/// As a stub resolver does it. Returns the µs that it took.
-fn look_up(server: SocketAddr, case: &Case) -> f64 {
-    let (address, mut reply, began) = (server.into(), [0; 1232], Instant::now());
-    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
-    socket.connect(&address).unwrap();
-    socket.send(&case.packet).unwrap();
-    let ready = poll(
-        &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
-        PATIENCE_MILLIS,
-    );
-    assert_eq!(ready, Ok(1), "no reply from {server}");
-    let length = (&socket).read(&mut reply).unwrap();
-    drop(socket);
-    let took = began.elapsed();
-    assert!(length > 12 && reply[..2] == case.packet[..2]);
-    assert_eq!((reply[3] & 15, reply[7]), (case.rcode.low(), case.answers));
-    took.as_secs_f64() * 1e6
+/// A folder with the timed client, and the names that it asks for.
+fn client() -> Home {
+    let (home, source) = (Home::new(), repository("benches/compare/lookups.c"));
+    let names = world::shuffled(0..SERVICES).map(|service| service.domain() + "\n");
+    home.write("names", String::from_iter(names));
+    shell(&home, &format!("cc -O2 -o lookups '{}'", source.display()));
+    home
 }
 
 /// The median and the 99th percentile, and the CPU of client and server for each lookup, in µs.
-fn round(pod: &Pod, (server, address): (&Server, SocketAddr), cases: &[Case]) -> [f64; 3] {
-    let own_cpu = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
-    let work = || {
-        let before = own_cpu() + machine::cpu_time(&server.process);
-        let each = cases.iter().cycle().take(LOOKUPS);
-        let times = Samples(each.map(|case| look_up(address, case)).collect());
-        let cpu = own_cpu() + machine::cpu_time(&server.process) - before;
-        let cpu = cpu.as_secs_f64() * 1e6 / LOOKUPS as f64;
-        [times.median(), times.quantile(0.99), cpu]
-    };
-    machine::on(&[CORES.load], || pod.run(work))
+fn round((pod, client): (&Pod, &Home), server: &Server, address: SocketAddr) -> [f64; 3] {
+    let mut lookups = command("./lookups");
+    lookups.current_dir(client.path());
+    lookups.args([&address.ip().to_string(), "names", &LOOKUPS.to_string()]);
+    let before = machine::cpu_time(&server.process);
+    let output = machine::on(&[CORES.load], || pod.run(|| lookups.output().unwrap()));
+    let cpu = (machine::cpu_time(&server.process) - before).as_secs_f64() * 1e6 / LOOKUPS as f64;
+    assert!(
+        output.status.success(),
+        "{} gave a wrong reply, or none",
+        server.name
+    );
+    let text = String::from_utf8(output.stdout).unwrap();
+    let figures = Vec::from_iter(text.split_whitespace().map(|it| it.parse::<f64>().unwrap()));
+    [figures[0], figures[1], figures[2] + cpu]
 }
 
 /// How many of the queries of `work` the responder passed on, as a share of all.
@@ -94,7 +83,9 @@ fn trickle(pod: &Pod, address: SocketAddr, cases: &[Case], at_least: Duration) -
         random.shuffle(&mut cases);
         pod.run(|| {
             for case in &cases {
-                look_up(address, case);
+                let reply = dns::exchange(address, Transport::Udp, &case.packet);
+                let outcome = (reply.metadata.response_code, reply.answers.len());
+                assert_eq!(outcome, (case.rcode, case.answers.into()));
                 std::thread::sleep(MIX_PAUSE);
             }
         });
@@ -142,10 +133,10 @@ pub fn from_a_pod() {
         },
     );
 
-    let mut figures = [(); 3].map(|()| <[Samples; 3]>::default());
+    let (client, mut figures) = (client(), <[[Samples; 3]; 3]>::default());
     for number in 0..=ROUNDS {
         for (place, server) in servers.iter().enumerate() {
-            let new = round(&pod, (server, service(place)), &hits);
+            let new = round((&pod, &client), server, service(place));
             // The first fills the caches.
             let all = figures[place].iter_mut().zip(new).filter(|_| number > 0);
             all.for_each(|(samples, value)| samples.0.push(value));

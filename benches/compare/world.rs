@@ -111,7 +111,7 @@ pub fn case(name: &str, qtype: &str, edns: bool, answers: Option<u8>) -> Case {
     }
 }
 
-fn shuffled(numbers: std::ops::Range<u32>) -> impl Iterator<Item = Service> {
+pub fn shuffled(numbers: std::ops::Range<u32>) -> impl Iterator<Item = Service> {
     let mut all = Vec::from_iter(numbers);
     fastrand::Rng::with_seed(1).shuffle(&mut all);
     all.into_iter().map(Service)
