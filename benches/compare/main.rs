@@ -15,6 +15,7 @@ mod load;
 mod lookup;
 mod machine;
 mod members;
+mod mirrors;
 mod pair;
 mod propagation;
 mod real_api;
@@ -36,7 +37,7 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 16] = [
     ("scale", |_| footprint::ten_times_the_size()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
@@ -51,6 +52,7 @@ const PARTS: [(&str, Part); 15] = [
     ("rules", |api| rules::compare(api)),
     ("latency", |api| propagation::to_a_follower(api)),
     ("learners", |api| propagation::to_learners(api)),
+    ("mirrors", |api| mirrors::tree(api)),
     ("memory", |api| footprint::beside_coredns(api)),
 ];
 

@@ -47,7 +47,7 @@ fn write_and_wait<const N: usize>(api: &RealApi, sets: [&[SocketAddr]; N]) -> [f
 }
 
 /// Without resyncs, whose cost does not depend on the group.
-fn voters(api: &RealApi) -> (Group, String) {
+pub fn voters(api: &RealApi) -> (Group, String) {
     let group = Group::new(&[
         "--kubeconfig",
         &api.kubeconfig,

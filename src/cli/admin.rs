@@ -100,7 +100,7 @@ impl Target {
             ("phase", &status["statefulSet"]["phase"]),
             ("reason", &status["statefulSet"]["reason"]),
             ("kernel", &status["kernel"]["state"]),
-            ("kernelError", &status["kernel"]["error"]),
+            ("kernelReason", &status["kernel"]["reason"]),
         ];
         let summary = summary.chain(
             set.into_iter()

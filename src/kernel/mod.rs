@@ -47,6 +47,7 @@ struct Shared {
     /// It is `None` before the start and after the stop.
     serving: ArcSwapOption<Serving>,
     is_stopped: AtomicBool,
+    is_stale: AtomicBool,
     /// It is empty until the program is loaded.
     control: OnceLock<Control>,
     /// Why the program is not loaded, or not on some interface.
@@ -64,6 +65,8 @@ enum State {
     /// The program is being loaded, or its lease has run out.
     Waiting,
     Answering,
+    /// The Service may have newer records than this node.
+    Stale,
     Unavailable,
     Stopped,
 }
@@ -95,6 +98,7 @@ impl Responder {
             metrics: Metrics::register(registry)?,
             serving: ArcSwapOption::empty(),
             is_stopped: AtomicBool::new(false),
+            is_stale: AtomicBool::new(false),
             control: OnceLock::new(),
             problem: ArcSwapOption::empty(),
             listener,
@@ -140,6 +144,17 @@ impl Responder {
         }
         if earlier.is_none() {
             start(shared).unwrap_or_else(|error| shared.note(Some(error.to_string())));
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// While the node is stale, every query is left to the Service.
+    pub fn set_stale(&self, is_stale: bool) {
+        if let Some(shared) = &self.0 {
+            shared.is_stale.store(is_stale, Ordering::SeqCst);
         }
     }
 
@@ -193,6 +208,8 @@ impl Shared {
             State::Stopped
         } else if self.problem.load().is_some() && self.metrics.interfaces.get() == 0 {
             State::Unavailable
+        } else if self.is_stale.load(Ordering::SeqCst) {
+            State::Stale
         } else if self.control.get().is_some_and(Control::has_lease) {
             State::Answering
         } else {

@@ -16,6 +16,7 @@ const STALE: Duration = Duration::from_secs(6);
 const START_PATIENCE: Duration = Duration::from_millis(4500);
 /// The same while a leader is sending this node its first log, which has the custom domains.
 const JOIN_PATIENCE: Duration = Duration::from_secs(30);
+const KERNEL_POLL: Duration = Duration::from_millis(250);
 const START_POLL: Duration = Duration::from_millis(10);
 
 /// Why some records may be out of date.
@@ -81,6 +82,16 @@ impl Node {
         // One outage fails every kind, and the status of each source has its own error.
         let doubts = doubts.iter().unique_by(|it| std::mem::discriminant(*it));
         Some(doubts.format("; ").to_string()).filter(|text| !text.is_empty())
+    }
+
+    /// Keeps the kernel responder quiet while this node is cut off from its group and its sources. A
+    /// group that only lacks the API server has nothing newer, and is spared the queries.
+    pub(super) async fn guard_the_kernel(&self) {
+        while self.kernel.is_wanted() {
+            let is_cut_off = self.log.lag(None).behind.is_none_or(|age| age >= STALE);
+            (self.kernel).set_stale(is_cut_off && self.staleness().is_some());
+            sleep(KERNEL_POLL).await;
+        }
     }
 
     /// Returns once every source that names wait for has synced, now or before a restart, and at

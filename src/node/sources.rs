@@ -52,7 +52,12 @@ impl Feeders {
                 self.recovered.send_replace(());
             }
         };
-        tokio::join!(node.settle(), node.feed_followers(), feed);
+        tokio::join!(
+            node.settle(),
+            node.feed_followers(),
+            node.guard_the_kernel(),
+            feed
+        );
     }
 
     /// Feeds the node's replica until another takes its place, and returns that.

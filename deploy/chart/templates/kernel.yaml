@@ -21,7 +21,7 @@
 {{- /* Kubernetes gives added capabilities only to root. */ -}}
 {{- $values := deepCopy .Values.AsMap -}}
 {{- $_ := set $values "podSecurityContext" (dict "runAsUser" 0 "seccompProfile" (dict "type" "RuntimeDefault")) -}}
-{{- $_ := set $values "securityContext" (dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL") "add" (list "BPF" "NET_ADMIN" "PERFMON"))) -}}
+{{- $_ := set $values "securityContext" (dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL") "add" (list "BPF" "NET_ADMIN"))) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "bcsdns.metadata" (list . "-kernel") }}

@@ -14,6 +14,7 @@ mod shelf;
 mod table;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -136,7 +137,10 @@ fn run(shared: &Arc<Shared>, changes: Option<Handle>) -> Result<(), Refusal> {
     tracing::info!("the kernel responder is loaded");
     while let Some(epoch) = shared.epoch(control) {
         learner.round(&epoch, control);
-        pulse.beat(&epoch.runtime, control);
+        match shared.is_stale.load(Ordering::SeqCst) {
+            true => control.lease_until(Instant::now()),
+            false => pulse.beat(&epoch.runtime, control),
+        }
         thread::sleep(PAUSE);
         if !learner.is_fetching() {
             let timeout = PollTimeout::try_from(COUNTING).unwrap_or(PollTimeout::ZERO);

@@ -72,3 +72,30 @@ fn without_either_capability_it_says_so_once_and_serves_from_sockets() {
         assert_eq!(ask(&socket(&pod, SERVICES[0]), WEB), FROM_SERVICE);
     }
 }
+
+#[test]
+#[ignore = "needs root, to load eBPF"]
+fn a_mirror_that_is_cut_off_leaves_its_queries_to_the_service_until_it_is_current_again() {
+    if !is_inside_as_root(
+        "kernel::failing_open::a_mirror_that_is_cut_off_leaves_its_queries_to_the_service_until_it_is_current_again",
+    ) {
+        return;
+    }
+    let (node, pod) = (Node::new(), Pod::new(1));
+    let member = node.home.serve_zones(&["--peer-listen", "127.0.0.1:0"]);
+    let responder = ["--kernel-address=10.96.0.10", "--kernel-interface=veth*"];
+    let flags = [&responder[..], &["--mirror", &member.peer]].concat();
+    let (mirror, socket) = (
+        answering(&mut node.home.command(&flags)),
+        socket(&pod, SERVICES[0]),
+    );
+    assert_eq!(learn(&socket, WEB), FROM_KERNEL);
+    member.process.signal(Signal::SIGSTOP);
+    wait_for(FROM_SERVICE, || ask(&socket, WEB));
+    assert_eq!(mirror.status()["kernel"]["state"], "stale");
+    assert_eq!(mirror.ask(WEB), FROM_KERNEL);
+    node.home
+        .write("zones/web.yaml", endpoint("web", &["192.0.2.2"]));
+    member.process.signal(Signal::SIGCONT);
+    wait_for("NOERROR 192.0.2.2", || ask(&socket, WEB));
+}
