@@ -172,9 +172,18 @@ impl Responder {
         let shared = self.0.as_ref()?;
         let (metrics, serving) = (&shared.metrics, shared.serving.load_full());
         let [answered, passed] = metrics.queries.each_ref().map(|each| each.get());
+        let unattached = || {
+            (metrics.interfaces.get() == 0)
+                .then(|| "no interface matches --kernel-interface yet".into())
+        };
         Some(Status {
             state: shared.state(),
-            reason: shared.problem.load().as_deref().cloned(),
+            reason: shared
+                .problem
+                .load()
+                .as_deref()
+                .cloned()
+                .or_else(unattached),
             interfaces: metrics.interfaces.get(),
             clients: metrics.clients.get(),
             replies: metrics.replies.get(),

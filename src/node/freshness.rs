@@ -116,7 +116,7 @@ impl Node {
             let is_hopeless =
                 |it: &Doubt| matches!(it, Doubt::Unreadable(..) | Doubt::LeaderCannotRead(_));
             let applied = self.state.applied();
-            let patience = match !applied.complete && self.log.is_arriving() {
+            let patience = match !applied.complete && self.log.is_arriving(&applied) {
                 true => JOIN_PATIENCE,
                 false => START_PATIENCE,
             };

@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 
 use crate::model::SourceId;
 use crate::replication::{Answers, Claim, GroupStatus, Lag, Mirror, ParentStatus, Replica};
+use crate::state::Applied;
 
 pub enum Log {
     /// It is replaced when a data directory that could not be used comes back, or its group is gone.
@@ -78,10 +79,11 @@ impl Log {
     }
 
     /// Whether a node that has not caught up is being sent the records.
-    pub(super) fn is_arriving(&self) -> bool {
+    pub(super) fn is_arriving(&self, applied: &Applied) -> bool {
         match self {
             Self::Member(replica) => replica.load().has_leader(),
-            Self::Mirror(mirror) => mirror.is_loading(),
+            // One that has listed meanwhile need not wait for a slow link.
+            Self::Mirror(mirror) => mirror.is_loading() && !applied.synced.services,
         }
     }
 }

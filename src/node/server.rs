@@ -150,9 +150,16 @@ impl Server {
             .iter()
             .for_each(|it| state.record_in(Arc::clone(it)));
         let notifier = Notifier::new(Arc::clone(&state), zone_sources);
-        let server = (sockets.first().zip(schemes.first()))
-            .map_or(EMBEDDED_SERVER.into(), |(first, (_, scheme))| {
-                server_label(*scheme, first.address)
+        let first =
+            (sockets.first().zip(schemes.first())).map(|(it, (_, scheme))| (*scheme, it.address));
+        let of_kernel = || {
+            config
+                .kernel_listener()
+                .filter(|_| config.kernel.is_wanted())
+        };
+        let server = (first.or_else(|| Some((Default::default(), of_kernel()?.1))))
+            .map_or(EMBEDDED_SERVER.into(), |(scheme, address)| {
+                server_label(scheme, address)
             });
         let mut shared = Shared::new(&config, Arc::clone(state.store()), &registry, &server)?;
         shared.external = plugins;
