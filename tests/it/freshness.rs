@@ -146,7 +146,8 @@ fn a_follower_behind_a_slow_link_reads_the_source_itself_or_says_that_it_is_stal
         .write("zones/web.yaml", endpoint("web", &["192.0.2.2"]));
     let (reader, blind) = (&group.nodes["reader"], &group.nodes["blind"]);
     wait_for("NOERROR 192.0.2.2", || reader.ask("web.shop"));
-    assert_eq!(reader.status()["role"], "detached");
+    // Queries see a change a moment before the status does.
+    wait_for("detached", || reader.status()["role"].clone());
     await_stale(blind, "s behind");
     assert_eq!(blind.ask("web.shop"), "NOERROR 192.0.2.1");
 
