@@ -84,7 +84,7 @@ pub async fn follow(node: &Node, mirror: &Arc<Mirror>, sources: &Sources) {
         let each = each.filter(|(source, _)| source.can_be_followed_alone());
         join_all(each.map(|(source, report)| fall_back(node, mirror, &**source, report))).await
     };
-    tokio::join!(mirror.run(), falling_back);
+    tokio::join!(Box::pin(mirror.run()), falling_back);
 }
 
 /// Those of their sources that a mirror could list.

@@ -33,17 +33,18 @@ pub struct Feeders {
 }
 
 impl Feeders {
-    /// Runs until it is dropped.
+    /// Runs until it is dropped. The large futures are boxed, as a debug build copies each into the
+    /// stack frames of all that contain it.
     pub async fn run(mut self, node: Arc<Node>) {
         let feed = async {
             let replica = match &node.log {
                 Log::Member(replica) => replica,
                 Log::Mirror(mirror) => {
-                    return mirroring::follow(&node, mirror, &self.sources).await;
+                    return Box::pin(mirroring::follow(&node, mirror, &self.sources)).await;
                 }
             };
             loop {
-                match self.feed_one_log(&node, replica.load_full()).await {
+                match Box::pin(self.feed_one_log(&node, replica.load_full())).await {
                     Ok(next) => replica.store(Arc::new(next)),
                     // The old log has stopped, so the sources are followed alone.
                     Err(error) => tracing::error!(error = error.to_string(), "there is no log"),
@@ -74,12 +75,19 @@ impl Feeders {
         };
         let superseded = async {
             match &node.operator {
-                Some(operator) => operator.run(&replica).await,
+                Some(operator) => Box::pin(operator.run(&replica)).await,
                 None => pending().await,
             }
         };
         let following = async {
-            follow(node, &replica, &self.sources, &self.members, self.joins).await;
+            Box::pin(follow(
+                node,
+                &replica,
+                &self.sources,
+                &self.members,
+                self.joins,
+            ))
+            .await;
             pending::<Infallible>().await
         };
         let reset = || node.reports.iter().for_each(|report| report.reset());

@@ -10,8 +10,10 @@ apiVersion: v1
 kind: Secret
 {{ include "bcsdns.metadata" (list . "-peers") }}
 {{- end }}
+{{- if or .Values.peers.createSecret .Values.nodeLocal.enabled (dig "kernel" "enabled" false .Values.AsMap) }}
 ---
 # The certificates of the mirrors, with which they can only follow.
 apiVersion: v1
 kind: Secret
 {{ include "bcsdns.metadata" (list . "-mirrors") }}
+{{- end }}

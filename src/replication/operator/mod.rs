@@ -121,13 +121,13 @@ impl Operator {
                 self.pods.run(api),
                 self.guide(replica),
                 self.record_events(replica),
-                self.tend_mirrors(replica),
+                Box::pin(self.tend_mirrors(replica)),
                 self.watch_cover(replica)
             )
         };
         tokio::select! {
             (never, ..) = beside => match never {},
-            successor = self.reconcile(replica) => successor,
+            successor = Box::pin(self.reconcile(replica)) => successor,
         }
     }
 
