@@ -81,3 +81,16 @@ add_bcs_objects() {
   kubectl create namespace games
   kubectl apply -f "$PROJECT/tests/cases/bcs.yaml"
 }
+
+# pod_on WORKLOAD NODE
+pod_on() {
+  kubectl -n kube-system get pods --field-selector "spec.nodeName=$2" -o name | sed -n "s|^pod/\(bcsdns-$1-\)|\1|p"
+}
+
+# all_follow WORKLOAD: its pod on each node is a current mirror of a voter that does not lead.
+all_follow() {
+  for node in $NODES; do
+    status_of kube-system "$(pod_on "$1" "$node")" | jq -en 'input | .role == "mirror" and .ready and .stale == null
+      and .parent.depth == 1 and .parent.node != .leader' || return
+  done
+}

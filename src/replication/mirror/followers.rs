@@ -179,7 +179,7 @@ impl Followers {
             return;
         };
         let stop = self.stop.load_full();
-        let ended = stop.run_until_cancelled(self.feed(&mut stream, peer)).await;
+        let ended = stop.run_until_cancelled(self.feed(&mut stream)).await;
         let Some(Err(error)) = ended else {
             return;
         };
@@ -190,7 +190,7 @@ impl Followers {
         }
     }
 
-    async fn feed(&self, stream: &mut Stream, peer: SocketAddr) -> Result<(), PeerError> {
+    async fn feed(&self, stream: &mut Stream) -> Result<(), PeerError> {
         stream.send(&self.claim()?).await?;
         let (request, _) = stream.receive::<Request>(MAX_REQUEST_BYTES).await?;
         let mut news = self.news.subscribe();
@@ -206,13 +206,8 @@ impl Followers {
             // Boxed, as thousands of these futures last for days.
             None => Box::pin(self.send_snapshot(stream)).await?,
         };
-        // A follower speaks only for its own address.
-        let from = peer.ip().to_canonical();
-        let is_own =
-            |it: &SocketAddr| it.ip() == from || (it.ip().is_loopback() && from.is_loopback());
-        let entry = self
-            .roll
-            .enter(request.node, request.sibling.filter(is_own));
+        // The connection's own address says nothing: from a machine's network, it is a bridge's or a tunnel's.
+        let entry = self.roll.enter(request.node, request.sibling);
         self.keep_feeding(stream, entry, sent).await
     }
 

@@ -3,19 +3,6 @@
 
 SERVICE=test-service-2.e2e.svc.cluster.local
 
-# pod_on WORKLOAD NODE
-pod_on() {
-  kubectl -n kube-system get pods --field-selector "spec.nodeName=$2" -o name | sed -n "s|^pod/\(bcsdns-$1-\)|\1|p"
-}
-
-# all_follow WORKLOAD: its pod on each node is a current mirror of a voter that does not lead.
-all_follow() {
-  for node in $NODES; do
-    status_of kube-system "$(pod_on "$1" "$node")" | jq -en 'input | .role == "mirror" and .ready and .stale == null
-      and .parent.depth == 1 and .parent.node != .leader' || return
-  done
-}
-
 # tracked ADDRESS: how many of that client's queries the first node's connection tracking has seen.
 tracked() {
   on n1 conntrack -L -p udp --orig-src "$1" --orig-dst 10.96.0.10 2>/dev/null | wc -l

@@ -64,7 +64,8 @@ replace_the_key() {
   documented operations "patch secret"
   within 90 group_is_whole bcsdns
   [ "$("${key[@]}")" != "$before" ]
-  within 150 nodes_have_mirrors
+  # The leader looks at the mirrors' Secret once a minute, and a kubelet takes up to 90 s to show it.
+  within 180 nodes_have_mirrors
 }
 
 step "the cluster gets a StorageClass" add_storage_class
