@@ -1,4 +1,4 @@
-//! Two hints to Linux that have no safe wrapper. Either may be refused, and nothing then changes.
+//! Hints to Linux and glibc that have no safe wrapper. Any may be refused, and nothing then changes.
 #![allow(unsafe_code)]
 
 /// Asks for short turns on the CPU for this thread, which gives it no larger share. From Linux
@@ -36,5 +36,15 @@ pub fn limit_heaps(workers: std::num::NonZeroUsize) {
             libc::M_ARENA_MAX,
             2 * workers.get().min(1024) as libc::c_int,
         );
+    }
+}
+
+/// Has glibc give the free pages inside its heaps back to the system. Left alone, it gives back only
+/// those at a heap's end.
+pub fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes each heap's lock, and touches no block that is in use.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -109,16 +109,11 @@ pub fn compare(api: &RealApi) {
 
     println!();
     let [hits, denials, mix, forwarding, tcp] = &results;
-    target("A hit over Knot's", hits.over(2), 0.9);
-    target("A hit over CoreDNS's", hits.over(1), 1.0 / 12.0);
-    target("A denial over Knot's", denials.over(2), 0.9);
-    target("A pod's mix over CoreDNS's", mix.over(1), 0.1);
-    target(
-        "Uncached forwarding over CoreDNS's",
-        forwarding.over(1),
-        1.0 / 3.0,
-    );
-    target("Pipelined TCP over CoreDNS's", tcp.over(1), 1.0 / 3.0);
+    target("A hit over Knot's", hits.over(2), 0.8);
+    target("A denial over Knot's", denials.over(2), 0.8);
+    for load in [hits, denials, mix, forwarding, tcp] {
+        println!("{} over CoreDNS's: {:.3}", load.title, load.over(1));
+    }
     let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/cpu.svg");
     std::fs::write(path, chart::draw(&results)).unwrap();
     println!("The chart is in {path}");

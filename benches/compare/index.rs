@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::figures::{ROUNDS, Samples, target};
+use crate::footprint::{fill_log, force_snapshot, slice_writer};
 use crate::load;
 use crate::machine::{self, CORES, cpu_share};
 use crate::servers::Server;
 use crate::stand_in::StandIn;
+use crate::support::wait_for;
 use crate::support::watch::Watch;
-use crate::support::{eventually, wait_for};
 use crate::world::{self, SERVICES, Service, namespace};
 
 const PODS: u32 = 150_000;
@@ -65,11 +66,7 @@ pub fn pods() {
     wait_for(1, || lists(&with));
     api.expire_watches();
     wait_for(2, || lists(&with));
-    eventually(|| {
-        (with.status("logBytes") <= with.status("snapshotBytes"))
-            .then_some(())
-            .ok_or("a snapshot is due")
-    });
+    force_snapshot(&with, &mut slice_writer(&api));
     let [settled, peak] =
         ["VmRSS", "VmHWM"].map(|key| with.process.memory(key) - without.process.memory(key));
     println!(
@@ -137,9 +134,16 @@ pub fn pods() {
             times.median()
         });
     }
-    println!("A restart takes {:.0} ms\n", with.restarts());
-    target("MB added", settled, 120.0);
-    target("MB added to the peak", peak, 120.0);
+    fill_log(&with, &mut slice_writer(&api));
+    drop(without);
+    let [answers, loaded] = with.restarts();
+    println!("A restart answers after {answers:.0} ms, and has loaded all after {loaded:.0} ms\n");
+    target("MB added to the peak", peak, 60.0);
+    target(
+        "Restart to the first cluster name, ms",
+        answers.median(),
+        500.0,
+    );
     target("The slowest indexed query, ms", slowest, 5.0);
 }
 

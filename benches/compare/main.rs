@@ -27,6 +27,7 @@ mod stress;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 mod world;
+mod zone;
 
 use std::cell::LazyCell;
 use std::process::ExitCode;
@@ -37,8 +38,10 @@ use real_api::RealApi;
 /// With the API server that the real ones share, which takes a minute to fill.
 type Part = fn(&LazyCell<RealApi>);
 
-const PARTS: [(&str, Part); 16] = [
+const PARTS: [(&str, Part); 18] = [
     ("scale", |_| footprint::ten_times_the_size()),
+    ("files", |_| footprint::from_files()),
+    ("zone", |_| zone::one_edit()),
     ("churn", |_| stress::churn()),
     ("slices", |_| stress::slices()),
     ("flood", |_| stress::flood()),
@@ -76,6 +79,10 @@ fn main() -> ExitCode {
         "set {} to the path of an earlier bcsdns",
         earlier::VARIABLE
     );
+    if ["cpu", "latency", "memory"].into_iter().any(is_wanted) {
+        // Better now than half an hour from now.
+        servers::current_coredns();
+    }
     println!("{}", machine::describe());
     let api: LazyCell<RealApi> = LazyCell::new(RealApi::start);
     for (name, run) in PARTS {

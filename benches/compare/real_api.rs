@@ -41,13 +41,7 @@ impl RealApi {
         in_parallel(8, || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             let services = numbers.take_while(|&number| number < services).map(Service);
-            let objects = services.flat_map(|each| {
-                [
-                    each.service(),
-                    each.slice(0, &each.addresses()),
-                    each.endpoints(),
-                ]
-            });
+            let objects = services.flat_map(|it| [it.service(), it.slice(0, &it.addresses())]);
             objects.map(|object| api.write("POST", &object)).count()
         });
         api

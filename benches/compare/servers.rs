@@ -10,12 +10,13 @@ use crate::figures::Samples;
 use crate::load;
 use crate::machine::{self, CORES};
 use crate::support::dns::{self, Transport};
+use crate::support::eventually;
 use crate::support::kube::own_address;
 use crate::support::process::{Process, command};
 use crate::support::server::Home;
 use crate::world::{self, Service};
 
-const RESTARTS: usize = 5;
+const RESTARTS: usize = 7;
 const PORT: u16 = 22053;
 const HTTP_PORT: u16 = 22153;
 
@@ -36,6 +37,17 @@ fn version(program: &str, flag: &str) -> String {
         .split([' ', '-', '\n'])
         .find(|word| word.starts_with(char::is_numeric));
     number.unwrap().into()
+}
+
+/// The name and path of the CoreDNS to compare with. Package managers have only old ones.
+pub fn current_coredns() -> (String, String) {
+    let advice = "set BCSDNS_BENCH_COREDNS to the path of CoreDNS 1.13 or later";
+    let path = std::path::absolute(std::env::var("BCSDNS_BENCH_COREDNS").expect(advice)).unwrap();
+    let path = path.to_str().unwrap();
+    let number = version(path, "-version");
+    let parts = Vec::from_iter(number.split('.').map_while(|part| part.parse::<u32>().ok()));
+    assert!(parts >= vec![1, 13], "{path} is {number}; {advice}");
+    (format!("CoreDNS {number}"), path.into())
 }
 
 impl Server {
@@ -86,8 +98,8 @@ impl Server {
 
     /// With `directives` added to those for the cluster's names and for metrics.
     pub fn coredns(cores: &[usize], kubeconfig: &str, directives: &str) -> Self {
-        let name = format!("CoreDNS {}", version("coredns", "-version"));
-        Self::start(name, "coredns", cores, |home, address| {
+        let (name, program) = current_coredns();
+        Self::start(name, &program, cores, |home, address| {
             let (ip, port) = (address.ip(), address.port());
             let text = format!(
                 ".:{port} {{\nbind {ip}\nprometheus {ip}:{HTTP_PORT}\nloadbalance\n{directives}\n\
@@ -179,19 +191,25 @@ impl Server {
         self
     }
 
-    /// The times in ms from a start after `kill -9` until it answers for a service.
-    pub fn restarts(&mut self) -> Samples {
-        let restart = |round| {
+    /// The times in ms from a start after `kill -9` until it answers for a service, and until the HTTP
+    /// listener does, which bcsdns's does once everything is loaded.
+    pub fn restarts(&mut self) -> [Samples; 2] {
+        let mut times = [Samples::default(), Samples::default()];
+        for round in 0..RESTARTS {
             self.process.signal(Signal::SIGKILL);
             self.process.wait();
             let started = Instant::now();
+            let mut note =
+                |which: usize| times[which].0.push(started.elapsed().as_secs_f64() * 1e3);
             self.process = machine::on(&self.cores, || Process::spawn(&mut self.command));
             machine::on(&[CORES.load], || {
-                self.await_service(Service(round as u32), Duration::from_millis(1))
+                self.await_service(Service(1009 * round as u32), Duration::from_millis(1));
+                note(0);
+                eventually(|| crate::support::http(self.http(), "GET", "/health", ""));
+                note(1);
             });
-            started.elapsed().as_secs_f64() * 1e3
-        };
-        Samples((0..RESTARTS).map(restart).collect())
+        }
+        times
     }
 
     /// Runs `load` on the other core. Returns the µs of CPU for each reply, and the replies a second.

@@ -74,13 +74,29 @@ impl Service {
         slice
     }
 
-    /// For CoreDNS 1.8.4, which cannot read v1 slices.
-    pub fn endpoints(self) -> Value {
-        let addresses = self
-            .addresses()
-            .map(|ip| json!({"ip": ip, "nodeName": "node-1", "targetRef": self.pod(ip)}));
-        let subset = json!({"addresses": addresses, "ports": [{"name": "http", "port": 8080}]});
-        self.object("v1", "Endpoints", json!({"subsets": [subset]}))
+    fn bcs_object(self, kind: &str, mut inner: Value) -> Value {
+        let metadata = json!({"name": self.name(), "namespace": namespace(self.0)});
+        inner["metadata"] = metadata.clone();
+        inner["metadata"]["labels"] = json!({"app": self.name()});
+        json!({"apiVersion": "bkbcs.tencent.com/v2", "kind": kind, "metadata": metadata, "spec": inner})
+    }
+
+    pub fn bcs_service(self) -> Value {
+        let ports = json!([{"name": "http", "protocol": "TCP", "servicePort": 80}]);
+        self.bcs_object(
+            "BcsService",
+            json!({"spec": {"type": "None", "ports": ports}}),
+        )
+    }
+
+    pub fn bcs_endpoint(self, addresses: &[Ipv4Addr]) -> Value {
+        let instance = |(number, address): (usize, _)| {
+            let target = json!({"kind": "taskgroup", "name": format!("{}-{number}", self.name())});
+            let ports = json!([{"name": "http", "protocol": "TCP", "containerPort": 8080}]);
+            json!({"networkMode": "USER", "nodeIP": "192.0.2.1", "containerIP": address, "targetRef": target, "ports": ports})
+        };
+        let instances = Vec::from_iter(addresses.iter().enumerate().map(instance));
+        self.bcs_object("BcsEndpoint", json!({"eps": instances}))
     }
 }
 

@@ -51,7 +51,7 @@ fn rejected<'a>(step: &Step, status: &'a Value) -> Vec<Value> {
             .services
             .iter()
             .flat_map(|each| each.objects())
-            .chain(&step.objects);
+            .chain(step.objects.iter().cloned());
         step.subject
             .as_ref()
             .is_some_and(|subject| names(id, subject))

@@ -16,6 +16,7 @@ mod question;
 mod rate;
 mod removal;
 mod server;
+mod snapshot;
 mod status;
 mod top;
 
@@ -37,8 +38,6 @@ use tokio::task::JoinSet;
 use crate::config::Routes;
 use crate::lane::{Lane, LaneError};
 use crate::node::{self, Node, ReadOnly};
-use crate::replication::Backup;
-use crate::store::Domains;
 use rate::Rates;
 
 /// What the routes share: the node that they report on, and their own limits and settings.
@@ -134,7 +133,7 @@ fn router(node: &Arc<Api>, routes: Routes) -> Router {
             .route("/v1/rates", get(rate::rates))
             .merge(objects::router())
             .merge(page::router())
-            .route("/v1/snapshot", get(snapshot))
+            .route("/v1/snapshot", get(snapshot::download))
             .route("/v1/sources/{name}", delete(removal::drop_source))
             .route("/v1/clusters/{id}", delete(removal::drop_cluster))
             .route("/v1/members/{name}", delete(members::remove))
@@ -198,27 +197,6 @@ async fn ready(State(node): Shared) -> (StatusCode, String) {
 
 async fn status(State(node): Shared) -> Json<status::Status> {
     Json(status::Status::of(&node))
-}
-
-/// Needs no quorum: it is for when there is none.
-async fn snapshot(State(node): Shared, client: axum::Extension<Client>) -> Response {
-    let applied = node.state.applied();
-    let refusal = match node.log.replica().map(|it| it.has_directory()) {
-        Ok(true) => (!applied.complete).then_some("this node has not caught up; ask another"),
-        // What it has read of its directory may be all that is left.
-        Ok(false) => (applied.synced.domains != Domains::Whole && !applied.serves_domains())
-            .then_some("this node cannot use its data directory, and lacks the custom domains"),
-        Err(ReadOnly) => (applied.synced.domains != Domains::Whole && !applied.serves_domains())
-            .then_some("this mirror lacks the custom domains; ask another node"),
-    };
-    if let Some(refusal) = refusal {
-        return error(StatusCode::CONFLICT, refusal);
-    }
-    let encode = move || Backup::encode(&applied.served);
-    match node.heavy.run(client.address.ip(), encode).await {
-        Ok(bytes) => bytes.into_response(),
-        Err(cause) => error(StatusCode::INTERNAL_SERVER_ERROR, cause),
-    }
 }
 
 async fn metrics(State(node): Shared) -> Response {

@@ -30,14 +30,16 @@ struct Sender<'a> {
 impl<'a> Sender<'a> {
     /// A node's address is that of all its pods on the host's network, so none of them is named.
     fn of(client: Option<IpAddr>, at: Timestamp, pods: Option<&'a Snapshot<'_>>) -> Self {
-        let holder = client.zip(pods).and_then(|(it, pods)| pods.pod_at(it, at));
+        let holder = client
+            .zip(pods)
+            .and_then(|(it, pods)| Some(pods.pod_at(it, at)?.view()));
         let pod = holder.filter(|pod| !pod.host_network);
         Self {
             client,
             namespace: pod.map(|pod| pod.namespace()),
             pod: pod.map(|pod| pod.name()),
-            owner: pod.map(|pod| &*pod.owner).filter(|it| !it.is_empty()),
-            node: holder.map(|pod| &*pod.node).filter(|it| !it.is_empty()),
+            owner: pod.map(|pod| pod.owner()).filter(|it| !it.is_empty()),
+            node: holder.map(|pod| pod.node()).filter(|it| !it.is_empty()),
         }
     }
 }

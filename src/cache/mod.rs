@@ -7,6 +7,7 @@
 //! question's own key then says which facts were read, and the reply is under a longer key that has
 //! the client's values of those facts.
 
+mod entries;
 mod key;
 mod pending;
 mod plain_query;
@@ -16,24 +17,18 @@ mod template;
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use quick_cache::unsync::Cache;
-
 pub use pending::finish;
 pub use replica::{MAX_REPLICA_BYTES, Rehearsal, Replica, rehearse};
 
 use crate::doorkeeper::{Doorkeeper, Visit};
 use crate::metrics::Exchange;
 use crate::model::NameRef;
-use crate::query::{
-    Acquaintances, Context, Dependencies, Facets, Pace, Pipeline, Progress, Question,
-};
+use crate::query::{Acquaintances, Context, Facets, Pace, Pipeline, Progress, Question};
 use crate::store::Snapshot;
+use entries::{Entries, Entry};
 use key::{KeyBuffer, VariantKey};
 use plain_query::PlainQuery;
 use template::Template;
-
-/// Roughly what the cache spends on an entry beyond its bytes.
-const ENTRY_OVERHEAD: usize = 240;
 
 /// What became of a query.
 pub enum Served {
@@ -42,47 +37,6 @@ pub enum Served {
     Dropped,
     /// Its lookup must wait for an upstream or the slow lane. Give it to [`finish`].
     Unfinished(Progress),
-}
-
-enum Entry {
-    Reply(Template, Dependencies),
-    /// The replies to this question differ by these facts about the client.
-    Varies(Facets),
-}
-
-impl Entry {
-    /// The reply, unless something that it depends on has changed.
-    fn fresh(&self, snapshot: &Snapshot<'_>, now: Instant) -> Option<(&Template, &Dependencies)> {
-        let Self::Reply(template, on) = self else {
-            return None;
-        };
-        (on.is_valid_at(now) && snapshot.holds(&on.records)).then_some((template, on))
-    }
-}
-
-#[derive(Clone)]
-struct ByBytes;
-
-impl quick_cache::Weighter<Box<[u8]>, Entry> for ByBytes {
-    fn weight(&self, key: &Box<[u8]>, entry: &Entry) -> u64 {
-        let bytes = match entry {
-            Entry::Reply(template, _) => template.len(),
-            Entry::Varies(_) => 0,
-        };
-        (ENTRY_OVERHEAD + key.len() + bytes) as u64
-    }
-}
-
-/// It is bounded, and resists scans: entries that are used once do not push out those in use.
-type Entries = Cache<Box<[u8]>, Entry, ByBytes, foldhash::quality::RandomState>;
-
-fn entries(bytes: usize) -> Entries {
-    Cache::with(
-        bytes as u64,
-        ByBytes,
-        Default::default(),
-        Default::default(),
-    )
 }
 
 /// One worker's replies. No other thread shares them.
@@ -100,8 +54,8 @@ pub struct ReplyCache {
 impl ReplyCache {
     pub fn new(cache_bytes: usize) -> Self {
         Self {
-            by_question: entries(cache_bytes),
-            by_outcome: entries(cache_bytes / 16),
+            by_question: Entries::new(cache_bytes),
+            by_outcome: Entries::new(cache_bytes / 16),
             doorkeeper: Doorkeeper::new(),
             clients: Acquaintances::default(),
             encoded: 0,
@@ -123,8 +77,7 @@ impl ReplyCache {
         let query = PlainQuery::parse(packet)?;
         let viewer = self.clients.viewer(from.ip(), pipeline, snapshot);
         let client = (query.client(pipeline, from).known_as(viewer)).counted(pipeline, now);
-        let mut replay =
-            |template: &Template| Some(Served::Replied(template.replay(&query, from, out)));
+        let asked = (&query, from);
         let mut buffer: KeyBuffer = [0; _];
         let own_key = key::of_question(&mut buffer, &query, &client);
         let variant_key = |facets| {
@@ -134,13 +87,13 @@ impl ReplyCache {
         };
 
         let (mut held, mut varies) = (self.by_question.get(own_key), Facets::default());
-        if let Some(&Entry::Varies(facets)) = held {
-            (held, varies) = (self.by_question.get(&*variant_key(facets)), facets);
+        if let Some(Entry::Varies(facets)) = held {
+            (held, varies) = (self.by_question.get(&variant_key(facets)), facets);
         }
-        if let Some((template, on)) = held.and_then(|entry| entry.fresh(snapshot, now)) {
-            if on.conditions.are_met_by(&client, pipeline, snapshot) {
-                on.counts.add_up();
-                return replay(template);
+        if let Some(reply) = held.and_then(|entry| entry.fresh(snapshot, now)) {
+            if (reply.terms.conditions).are_met_by(&client, pipeline, snapshot) {
+                reply.terms.counts.add_up();
+                return Some(Served::Replied(reply.replay(asked, out)));
             }
             // The entry stays for those who may have it. What this client gets is not kept.
             held = None;
@@ -148,7 +101,7 @@ impl ReplyCache {
         let outdated = match held {
             None => None,
             Some(_) if varies.is_empty() => self.by_question.remove(own_key),
-            Some(_) => self.by_question.remove(&*variant_key(varies)),
+            Some(_) => self.by_question.remove(&variant_key(varies)),
         };
 
         let name = NameRef::from_wire(&own_key[..query.name.len()])?;
@@ -168,8 +121,8 @@ impl ReplyCache {
         let shared = key::of_outcome(&mut buffer, (name, block), &answer, &client);
         let shared = shared.filter(|_| cache_use.is_none());
         let held = shared.and_then(|key| self.by_outcome.get(key));
-        if let Some((template, _)) = held.and_then(|entry| entry.fresh(snapshot, now)) {
-            return replay(template);
+        if let Some(reply) = held.and_then(|entry| entry.fresh(snapshot, now)) {
+            return Some(Served::Replied(reply.replay(asked, out)));
         }
 
         let (mut dependencies, variant) = (context.dependencies(), &mut VariantKey::new());
@@ -192,23 +145,22 @@ impl ReplyCache {
         let template =
             Template::build(Question { name, qtype }, block, &client, answer, cache_use)?;
         let (is_wanted, turn) = match outdated {
-            Some((_, Entry::Reply(old, _))) => (true, old.turn()),
-            _ => {
+            Some(turn) => (true, turn),
+            None => {
                 // Its ticket spreads the clients even of replies that are never kept.
                 let Visit { is_first, ticket } = self.doorkeeper.visit(key);
                 (!is_first, ticket)
             }
         };
-        template.set_turn(turn);
-        let served = replay(&template);
+        let served = Served::Replied(template.replay(turn, asked, out));
         self.encoded += 1;
         if is_wanted && dependencies.is_valid_at(now) {
-            entries.insert(key.into(), Entry::Reply(template, dependencies));
+            entries.keep(key, (template, turn + 1), dependencies);
             if !variant.is_empty() {
-                entries.insert(own_key.into(), Entry::Varies(varies));
+                entries.note_variance(own_key, varies);
             }
         }
-        served
+        Some(served)
     }
 
     #[cfg(test)]

@@ -35,7 +35,10 @@ pub async fn finish(
         resolution.answer,
         resolution.cache,
     )?;
-    template.set_turn(fastrand::u16(..).into());
     out.reserve(packet.len() + template.len());
-    Some(Served::Replied(template.replay(&query, from, out)))
+    Some(Served::Replied(template.replay(
+        fastrand::u16(..).into(),
+        (&query, from),
+        out,
+    )))
 }

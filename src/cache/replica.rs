@@ -112,8 +112,8 @@ impl Stage<'_> {
         let template = template.filter(|it| it.len() <= room).ok_or(None)?;
         let mut message = Vec::new();
         let replica = Replica {
-            exchange: template.replay(query, self.from, &mut message),
-            shape: template.shape(),
+            exchange: template.replay(0, (query, self.from), &mut message),
+            shape: template.form.shape(),
             countdowns: Vec::new(),
             counts_from: now,
             message,

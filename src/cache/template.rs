@@ -7,6 +7,7 @@ use std::ops::Range;
 use hickory_server::proto::op::{MessageType, Metadata, OpCode, ResponseCode};
 use hickory_server::proto::serialize::binary::BinDecoder;
 use hickory_server::zone_handler::Queries;
+use smallvec::SmallVec;
 
 use super::plain_query::PlainQuery;
 use crate::metrics::{CacheUse, Exchange, Responder};
@@ -15,6 +16,14 @@ use crate::query::{Answer, BlockOptions, ClientInfo, Question, Reply};
 use crate::wire::{self, Cause, HEADER_LEN, OPT_LEN};
 
 pub struct Template {
+    pub form: Form,
+    /// Everything between the question and the OPT record.
+    pub records: Box<[u8]>,
+}
+
+/// All of a reply but its records. Most replies have it in common with many others.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Form {
     cache: Option<CacheUse>,
     rcode: ResponseCode,
     responder: Responder,
@@ -23,18 +32,17 @@ pub struct Template {
     /// The RD bit, unless the reply does not take it from the query.
     echoed: u8,
     max_payload: u16,
-    /// Everything after the question, ending with an OPT record.
-    records: Box<[u8]>,
-    /// The size of that OPT record.
-    opt_len: usize,
-    /// Where in `records` the addresses that take turns are, and the size of each.
+    opt: SmallVec<[u8; 16]>,
+    /// Where in the records the addresses that take turns are, and the size of each.
     addresses: Range<usize>,
     stride: usize,
-    /// How far into `addresses` the next reply starts.
-    turn: Cell<usize>,
 }
 
-/// What [`Template::replay`] changes from one reply to the next, besides the id and the question.
+/// Which of a reply's addresses comes first next. No message has more than fit in this.
+#[derive(Default)]
+pub struct Turn(Cell<u16>);
+
+/// What [`Form::replay`] changes from one reply to the next, besides the id and the question.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Shape {
     /// The bits of the header's third byte that are the query's.
@@ -80,7 +88,9 @@ impl Template {
         if stride > 0 && spans.iter().any(|span| message[span.start] < 0xc0) {
             return None;
         }
-        Some(Self {
+        let after_question = message.get(start..)?;
+        let (records, opt) = after_question.split_at(after_question.len().checked_sub(opt_len)?);
+        let form = Form {
             cache,
             rcode,
             responder,
@@ -88,41 +98,54 @@ impl Template {
             header: *message.first_chunk()?,
             echoed,
             max_payload: options.max_payload,
-            records: message.get(start..)?.into(),
-            opt_len,
-            turn: Cell::new(0),
+            opt: opt.into(),
             addresses,
             stride,
-        })
+        };
+        let records = records.into();
+        Some(Self { form, records })
     }
 
-    /// Which address comes first next.
-    pub fn turn(&self) -> usize {
-        self.turn.get() / self.stride.max(1)
+    pub fn len(&self) -> usize {
+        self.records.len() + self.form.opt.len()
     }
 
-    pub fn set_turn(&self, turn: usize) {
-        self.turn
-            .set(turn * self.stride % self.addresses.len().max(1));
+    /// For a reply that is not kept. `first` picks the address that comes first.
+    pub fn replay(
+        &self,
+        first: usize,
+        asked: (&PlainQuery<'_>, SocketAddr),
+        out: &mut Vec<u8>,
+    ) -> Exchange {
+        (self.form).replay((&self.records, &self.form.turn(first)), asked, out)
+    }
+}
+
+impl Turn {
+    pub fn first(&self) -> usize {
+        self.0.get().into()
+    }
+}
+
+impl Form {
+    pub fn turn(&self, first: usize) -> Turn {
+        let count = self.addresses.len().checked_div(self.stride).unwrap_or(1);
+        Turn(Cell::new((first % count) as u16))
     }
 
     pub fn shape(&self) -> Shape {
         Shape {
             echoed: self.echoed,
-            opt_len: self.opt_len,
+            opt_len: self.opt.len(),
             addresses: self.addresses.clone(),
             stride: self.stride,
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.records.len()
-    }
-
     pub fn replay(
         &self,
-        query: &PlainQuery<'_>,
-        client: SocketAddr,
+        (records, turn): (&[u8], &Turn),
+        (query, client): (&PlainQuery<'_>, SocketAddr),
         out: &mut Vec<u8>,
     ) -> Exchange {
         let mut header = self.header;
@@ -134,21 +157,22 @@ impl Template {
         out.extend_from_slice(query.question);
 
         let Range { start, end } = self.addresses;
-        let turn = self.turn.get();
-        let next = turn + self.stride;
-        self.turn.set(if next < end - start { next } else { 0 });
-        out.extend_from_slice(&self.records[..start]);
-        out.extend_from_slice(&self.records[start + turn..end]);
-        out.extend_from_slice(&self.records[start..start + turn]);
-        out.extend_from_slice(&self.records[end..]);
+        let first = start + turn.first() * self.stride;
+        (turn.0).update(|at| if first + self.stride < end { at + 1 } else { 0 });
+        out.extend_from_slice(&records[..start]);
+        out.extend_from_slice(&records[first..end]);
+        out.extend_from_slice(&records[start..first]);
+        out.extend_from_slice(&records[end..]);
 
-        let opt = out.len() - self.opt_len;
         match query.edns {
-            Some(edns) => out[opt + 7] |= u8::from(edns.dnssec_ok) << 7,
+            Some(edns) => {
+                let opt = out.len();
+                out.extend_from_slice(&self.opt);
+                out[opt + 7] |= u8::from(edns.dnssec_ok) << 7;
+            }
             None => {
                 let additional = u16::from_be_bytes([header[10], header[11]]);
                 wire::write_u16(out, wire::ARCOUNT, additional - 1);
-                out.truncate(opt);
             }
         }
         wire::fit(

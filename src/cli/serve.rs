@@ -13,6 +13,8 @@ use crate::node::Loader;
 const CONTROL_THREADS: usize = 2;
 /// How long work that is still on a thread, such as a snapshot, may delay the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often freed memory goes back to the system.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(5);
 
 fn registry() -> prometheus::Result<prometheus::Registry> {
     let registry = prometheus::Registry::new();
@@ -51,6 +53,12 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
         let mut server = loader.start(registry).await?;
         loader.keep(&server).await;
         let http = crate::api::Listeners::start(&mut server);
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(RELEASE_INTERVAL).await;
+                crate::tuning::release_free_memory();
+            }
+        });
         loop {
             tokio::select! {
                 () = stop() => break,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{Kind, Service};
 use crate::BoxError;
-use crate::model::{ObjectId, SourceId};
+use crate::model::{ObjectId, Packed, SourceId};
 use crate::source::{self, Backoff, Publisher, SinkError, Wanted};
 
 /// How often a source that runs is taken to be current.
@@ -89,7 +89,8 @@ impl Feed<'_> {
             wanted.extend(self.convert(&service));
         }
         self.settle().await;
-        wanted.extend(self.publisher.all_but(|id| given.contains(id)));
+        let gone = self.publisher.all_but(|id| given.contains(id));
+        wanted.extend(gone.into_iter().map(|id| (id, None)));
         self.publisher
             .report
             .retain_problems(|id| given.contains(id));
@@ -112,7 +113,7 @@ impl Feed<'_> {
         name: &str,
     ) -> Result<(), FeedError> {
         let ids = ids_of(kind, namespace, name);
-        self.publisher.report.set_problem(&ids[0], None);
+        self.publisher.report.set_problem(ids[0].as_str(), None);
         self.change(ids.map(|id| (id, None)).into()).await
     }
 
@@ -121,9 +122,11 @@ impl Feed<'_> {
         let problem = objects.as_ref().err().map(ToString::to_string);
         self.publisher
             .report
-            .set_problem(&ids[0], problem.as_deref());
-        ids.into_iter()
-            .zip(objects.into_iter().flatten().map(Arc::new).map(Some))
+            .set_problem(ids[0].as_str(), problem.as_deref());
+        let pack =
+            |(id, object): (ObjectId, _)| (id.clone(), Some(Packed::new(id.as_str(), &object)));
+        (ids.into_iter().zip(objects.into_iter().flatten()))
+            .map(pack)
             .collect()
     }
 

@@ -80,12 +80,12 @@ impl Hub {
         let (mut state, key) = (lock(&self.0), event.key());
         match event.after() {
             Some(service) => state.services.insert(key.clone(), service.into_owned()),
-            None => state.services.remove(key),
+            None => state.services.remove(&key),
         };
         for inbox in &state.inboxes {
             let [old, new] =
                 [event.before(), event.after()].map(|each| each.map(store::ServiceRef::into_owned));
-            inbox.add(key, old, new);
+            inbox.add(&key, old, new);
         }
     }
 

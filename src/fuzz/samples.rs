@@ -1,7 +1,5 @@
 //! Inputs to start from.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 use hickory_server::net::xfer::Protocol;
 
@@ -31,7 +29,7 @@ pub fn commands() -> Vec<Command> {
         .unwrap();
     all.push(write(
         "pods",
-        [Change::Put(pod.pod().unwrap().id.clone(), pod)],
+        [Change::Put(crate::testing::packed_pod(&pod))],
     ));
     let member = MemberCluster {
         id: "d".parse().unwrap(),
@@ -49,10 +47,7 @@ pub fn commands() -> Vec<Command> {
     theirs.changes = vec![put("a", endpoints("x/a", &["10.4.0.1"]))];
     all.push(write(
         &MemberCluster::source().name,
-        [Change::Put(
-            crate::model::ObjectId::new("d"),
-            Arc::new(Object::Member(member.into())),
-        )],
+        [put("d", Object::Member(member.into()))],
     ));
     all.push(Command::Write(theirs));
     all

@@ -102,10 +102,10 @@ fn names_of(object: &Object) -> Vec<Vec<u8>> {
     let wire = |name: &crate::model::Name| name.as_ref().wire().to_vec();
     match (object, object.claim()) {
         (Object::Zone(zone), _) => zone
-            .records
+            .records()
             .iter()
             .take(8)
-            .map(|record| wire(&record.owner))
+            .map(|record| record.owner.wire().to_vec())
             .collect(),
         (Object::Domain(entry), _) => vec![wire(&entry.name), wire(&entry.domain)],
         (_, Some(claim)) => {
@@ -135,12 +135,12 @@ fn serve(commands: Option<Vec<Command>>, ask: Asker) -> bool {
     for command in commands {
         if let Command::Write(batch) = &command {
             for change in &batch.changes {
-                if let Change::Put(_, object) = change {
+                if let Change::Put(object) = change {
                     assert_eq!(
-                        rmp_serde::from_slice::<Object>(&encode(object)).unwrap(),
-                        **object
+                        rmp_serde::from_slice::<Change>(&encode(change)).unwrap(),
+                        *change
                     );
-                    names.extend(names_of(object));
+                    names.extend(names_of(&object.to_object()));
                 }
             }
         }
@@ -190,7 +190,7 @@ fn file(name: &str, bytes: &[u8], ask: Asker) -> bool {
                 .problem
                 .is_some_and(|problem| problem.ends_with("the parser failed on this file"))
         );
-        puts.extend(conversion.object.map(|object| Change::Put(id, object)));
+        puts.extend(conversion.object.map(|object| Change::put(&id, &object)));
     }
     serve((!puts.is_empty()).then(|| vec![write("zones", puts)]), ask)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Delta, Digest, DomainEntry, MemberCluster, Object, ObjectId, Records, SourceId, Timestamp,
-    encode,
+    Delta, Digest, DomainEntry, MemberCluster, Object, ObjectId, Packed, Records, SourceId,
+    Timestamp, encode,
 };
 use crate::store::Synced;
 
@@ -32,7 +32,7 @@ pub struct Frame {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Undo {
     /// The object as it was, or `None` if it is new.
-    Object(Arc<SourceId>, ObjectId, Option<Arc<Object>>),
+    Object(Arc<SourceId>, ObjectId, Option<Object>),
     /// The source had never synced. Its first list may be far larger than the whole history.
     Source(Arc<SourceId>),
 }
@@ -54,11 +54,15 @@ impl Frame {
     ) -> Self {
         let unlisted = [DomainEntry::source(), MemberCluster::source()];
         let (mut undo, mut new_sources) = (Vec::new(), BTreeSet::new());
-        for Delta { key, old, .. } in deltas.iter().filter(|it| !is_heartbeat(it)) {
-            let source = Arc::clone(&key.source);
+        for delta in deltas.iter().filter(|it| !is_heartbeat(it)) {
+            let source = Arc::clone(&delta.source);
             if before.synced_at(&source).is_some() || unlisted.contains(&source) {
-                undo.push(Undo::Object(source, key.id.clone(), old.clone()));
-            } else if new_sources.insert(&key.source) {
+                undo.push(Undo::Object(
+                    source,
+                    ObjectId::new(delta.id()),
+                    delta.old.as_ref().map(Packed::to_object),
+                ));
+            } else if new_sources.insert(&delta.source) {
                 undo.push(Undo::Source(source));
             }
         }

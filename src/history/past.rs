@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Frame;
 use super::frame::Undo;
-use crate::model::{Delta, Object, ObjectKey, Records, SourceId, Timestamp};
+use crate::model::{Delta, ObjectKey, Packed, Records, SourceId, Timestamp};
 use crate::store::{Store, Writer};
 
 /// A time in which the node was not running, or was catching up.
@@ -19,7 +19,7 @@ pub struct Past {
     writer: Writer,
     present: Records,
     /// The objects that differ from the present ones.
-    earlier: BTreeMap<ObjectKey, Option<Arc<Object>>>,
+    earlier: BTreeMap<ObjectKey, Option<Packed>>,
     /// Those that have not been undone.
     frames: Vec<Arc<Frame>>,
     restarts: Vec<Restart>,
@@ -71,17 +71,15 @@ impl Past {
         Some(last.at).filter(|at| *at > self.start)
     }
 
-    fn set(&mut self, key: ObjectKey, new: Option<Arc<Object>>) -> Delta {
+    fn set(&mut self, key: ObjectKey, new: Option<Packed>) -> Delta {
         let old = self.earlier.insert(key.clone(), new.clone());
-        let old = old.unwrap_or_else(|| self.present.get(&key.source, &key.id).cloned());
-        Delta { key, old, new }
+        let old = old.unwrap_or_else(|| self.present.get(&key.source, key.id.as_str()).cloned());
+        let source = key.source;
+        Delta { source, old, new }
     }
 
     fn keys_of(&self, source: &Arc<SourceId>) -> Vec<ObjectKey> {
-        let present = self.present.objects(source).map(|(id, _)| ObjectKey {
-            source: Arc::clone(source),
-            id: id.clone(),
-        });
+        let present = (self.present.objects(source)).map(|it| ObjectKey::new(source, it.id()));
         let earlier = self.earlier.keys().filter(|key| key.source == *source);
         present.chain(earlier.cloned()).collect()
     }
@@ -97,7 +95,10 @@ impl Past {
         };
         for undo in all.into_iter().rev() {
             let objects = match undo {
-                Undo::Object(source, id, object) => vec![(ObjectKey { source, id }, object)],
+                Undo::Object(source, id, object) => {
+                    let object = object.map(|it| Packed::new(id.as_str(), &it));
+                    vec![(ObjectKey { source, id }, object)]
+                }
                 Undo::Source(source) => self
                     .keys_of(&source)
                     .into_iter()

@@ -1,12 +1,11 @@
 //! What sources write and the log carries.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Object, ObjectId, SourceId};
+use super::{Object, ObjectId, Packed, SourceId};
 
 /// One log entry, applied as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +75,7 @@ impl Batch {
             }
             let (mut packed, mut bytes) = (Vec::new(), 0);
             while let Some(change) = changes.next_if(|_| bytes < Self::TARGET_BYTES) {
-                bytes += super::encode(&change).len();
+                bytes += super::encoded_len(&change);
                 packed.push(change);
             }
             finished = changes.peek().is_none();
@@ -92,11 +91,45 @@ impl Batch {
 
 /// A put is an add or an update, whichever the state makes it, so replaying one is harmless.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Encoded", into = "Encoded")]
 pub enum Change {
-    Put(ObjectId, Arc<Object>),
+    Put(Packed),
     Delete(ObjectId),
     /// Deletes the objects whose ids begin with this, whichever they are when it is applied.
     DeleteAll(ObjectId),
+}
+
+impl Change {
+    pub fn put(id: &ObjectId, object: &Object) -> Self {
+        Self::Put(Packed::new(id.as_str(), object))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Encoded {
+    Put(ObjectId, Object),
+    Delete(ObjectId),
+    DeleteAll(ObjectId),
+}
+
+impl From<Change> for Encoded {
+    fn from(change: Change) -> Self {
+        match change {
+            Change::Put(object) => Self::Put(ObjectId::new(object.id()), object.to_object()),
+            Change::Delete(id) => Self::Delete(id),
+            Change::DeleteAll(prefix) => Self::DeleteAll(prefix),
+        }
+    }
+}
+
+impl From<Encoded> for Change {
+    fn from(change: Encoded) -> Self {
+        match change {
+            Encoded::Put(id, object) => Self::put(&id, &object),
+            Encoded::Delete(id) => Self::Delete(id),
+            Encoded::DeleteAll(prefix) => Self::DeleteAll(prefix),
+        }
+    }
 }
 
 /// What a change turned out to be.

@@ -1,13 +1,12 @@
 //! What things are stored under: where an object came from, and which service it describes.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::Label;
+use super::{ClaimRef, Label};
 
 /// The cluster that a record belongs to.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,11 +71,19 @@ pub struct SourceId {
 }
 
 impl SourceId {
+    pub const FOLDER: &str = "zones";
+    pub const CONFIGMAPS: &str = "zone.configmaps";
+
     pub fn local(name: &str) -> Self {
         Self {
             cluster: Cluster::Local,
             name: name.into(),
         }
+    }
+
+    /// Whether its objects come from files, and so may be zones.
+    pub fn has_files(&self) -> bool {
+        [Self::FOLDER, Self::CONFIGMAPS].contains(&&*self.name)
     }
 
     /// Whether an API server has its objects, so that each is in a Namespace of its cluster.
@@ -110,6 +117,12 @@ impl ObjectId {
     }
 }
 
+impl std::borrow::Borrow<str> for ObjectId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -123,6 +136,13 @@ pub struct ObjectKey {
     pub id: ObjectId,
 }
 
+impl ObjectKey {
+    pub fn new(source: &Arc<SourceId>, id: &str) -> Self {
+        let (source, id) = (Arc::clone(source), ObjectId::new(id));
+        Self { source, id }
+    }
+}
+
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.source, self.id)
@@ -130,12 +150,12 @@ impl fmt::Display for ObjectKey {
 }
 
 /// A service's `namespace/name` in its cluster. Sorts by cluster, platform, namespace and name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ServiceKey(Arc<(Cluster, Platform, Label, Label)>);
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ServiceKey(Cluster, Platform, Label, Label);
 
 impl ServiceKey {
     pub fn new(cluster: Cluster, platform: Platform, namespace: Label, name: Label) -> Self {
-        Self(Arc::new((cluster, platform, namespace, name)))
+        Self(cluster, platform, namespace, name)
     }
 
     /// Sorts before every key of the platform in `namespace`, or with none, in the whole cluster.
@@ -145,11 +165,11 @@ impl ServiceKey {
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.0.0
+        &self.0
     }
 
     pub fn platform(&self) -> Platform {
-        self.0.1
+        self.1
     }
 
     /// Whether it is of this platform, in the local cluster.
@@ -158,11 +178,11 @@ impl ServiceKey {
     }
 
     pub fn namespace(&self) -> &Label {
-        &self.0.2
+        &self.2
     }
 
     pub fn name(&self) -> &Label {
-        &self.0.3
+        &self.3
     }
 
     pub fn as_ref(&self) -> ServiceKeyRef<'_> {
@@ -175,20 +195,14 @@ impl ServiceKey {
     }
 }
 
-impl Hash for ServiceKey {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.as_ref().hash(state);
-    }
-}
-
 impl fmt::Display for ServiceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
     }
 }
 
-/// A [`ServiceKey`] borrowed from a question, to look one up without allocating.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// A [`ServiceKey`] borrowed from a question or from a stored object. They sort alike.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ServiceKeyRef<'a> {
     pub cluster: &'a Cluster,
     pub platform: Platform,
@@ -196,8 +210,28 @@ pub struct ServiceKeyRef<'a> {
     pub name: &'a [u8],
 }
 
-impl equivalent::Equivalent<ServiceKey> for ServiceKeyRef<'_> {
-    fn equivalent(&self, key: &ServiceKey) -> bool {
-        *self == key.as_ref()
+impl<'a> ServiceKeyRef<'a> {
+    pub fn of(cluster: &'a Cluster, claim: ClaimRef<'a>) -> Self {
+        Self {
+            cluster,
+            platform: claim.platform,
+            namespace: claim.namespace,
+            name: claim.name,
+        }
+    }
+
+    /// Sorts before every key of the platform in `namespace`, or if that is empty, in the whole cluster.
+    pub fn lowest(cluster: &'a Cluster, platform: Platform, namespace: &'a [u8]) -> Self {
+        Self {
+            cluster,
+            platform,
+            namespace,
+            name: &[],
+        }
+    }
+
+    pub fn to_key(self) -> ServiceKey {
+        let [namespace, name] = [self.namespace, self.name].map(Label::from_stored);
+        ServiceKey::new(self.cluster.clone(), self.platform, namespace, name)
     }
 }

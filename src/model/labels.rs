@@ -10,23 +10,51 @@ const END: char = '\0';
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Labels(Option<Arc<str>>);
 
-impl Labels {
-    pub(super) fn text(&self) -> &str {
-        self.0.as_deref().unwrap_or_default()
+/// Borrowed [`Labels`].
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LabelsRef<'a>(&'a str);
+
+impl<'a> LabelsRef<'a> {
+    pub(super) fn from_stored(text: &'a str) -> Self {
+        Self(text)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.text().split_terminator(END);
+    pub fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let mut parts = self.0.split_terminator(END);
         std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
-    pub fn get(&self, key: &str) -> Option<&str> {
+    pub fn get(self, key: &str) -> Option<&'a str> {
         self.iter()
             .find_map(|(each, value)| (each == key).then_some(value))
     }
+}
+
+impl<'a> From<&'a Labels> for LabelsRef<'a> {
+    fn from(labels: &'a Labels) -> Self {
+        Self(labels.as_stored().unwrap_or_default())
+    }
+}
+
+impl Labels {
+    pub(super) fn from_stored(text: Option<&str>) -> Self {
+        Self(text.map(Into::into))
+    }
+
+    pub(super) fn as_stored(&self) -> Option<&str> {
+        self.0.as_deref()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        LabelsRef::from(self).iter()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        LabelsRef::from(self).get(key)
+    }
 
     pub fn bytes(&self) -> usize {
-        self.text().len()
+        LabelsRef::from(self).0.len()
     }
 }
 

@@ -45,6 +45,11 @@ impl Label {
         self.0.as_bytes()
     }
 
+    /// One that was checked before it was stored.
+    pub fn from_stored(bytes: &[u8]) -> Self {
+        Self(str::from_utf8(bytes).unwrap_or_default().into())
+    }
+
     /// The label that a question spells with these bytes, if a host name can have it.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         str::from_utf8(bytes).ok()?.parse().ok()
@@ -163,7 +168,7 @@ impl fmt::Debug for Name {
 }
 
 /// A borrowed [`Name`]. Questions are resolved in this form, straight from the packet.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NameRef<'a>(&'a [u8]);
 
 impl<'a> NameRef<'a> {
@@ -172,6 +177,11 @@ impl<'a> NameRef<'a> {
     /// Borrows `wire` if it is exactly one name. The caller has already lowered its case.
     pub fn from_wire(wire: &'a [u8]) -> Option<Self> {
         (Self::measure(wire)? == wire.len()).then_some(Self(wire))
+    }
+
+    /// One that was checked before it was stored.
+    pub(super) fn as_stored(wire: &'a [u8]) -> Self {
+        Self(wire)
     }
 
     /// The length of the uncompressed name that `bytes` starts with.

@@ -2,16 +2,14 @@
 
 use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{
-    DomainEntry, Interval, Label, Labels, MemberCluster, Name, ObjectId, Platform, Pod, Timestamp,
-};
+use super::{DomainEntry, Label, Labels, MemberCluster, Name, Platform, Pod, Zone};
 
-/// The unit of change: an object is put or deleted whole.
+/// The unit of change: an object is put or deleted whole. This is its form in the log, and as sources
+/// build it. It is kept [packed](super::Packed).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Object {
     Service(ServiceSpec),
@@ -32,67 +30,6 @@ impl Object {
         match self {
             Self::Pod(pod) => Some(pod),
             _ => None,
-        }
-    }
-
-    pub fn member(&self) -> Option<&MemberCluster> {
-        match self {
-            Self::Member(member) => Some(member),
-            _ => None,
-        }
-    }
-
-    /// `id`, but in the object's own memory if it has a copy.
-    pub fn shared_id(object: Option<&Self>, id: ObjectId) -> ObjectId {
-        let own = object.and_then(Self::pod).map(|pod| &pod.id);
-        own.filter(|own| **own == id).cloned().unwrap_or(id)
-    }
-
-    /// An equal object. Replicas have ids that are next to each other, and so share their labels.
-    pub fn beside(
-        self: Arc<Self>,
-        neighbours: impl IntoIterator<Item = impl AsRef<Self>>,
-    ) -> Arc<Self> {
-        let share = |pod: &Pod| {
-            let mut neighbours = neighbours.into_iter();
-            let replica = neighbours.find(|each| {
-                each.as_ref()
-                    .pod()
-                    .is_some_and(|other| other.owner == pod.owner)
-            })?;
-            pod.sharing_with(replica.as_ref().pod()?)
-        };
-        self.pod()
-            .and_then(share)
-            .map_or(self, |pod| Arc::new(Self::Pod(pod)))
-    }
-
-    /// What to hold when a source has `new` and `old` is held. That is `new`, except that a pod
-    /// keeps its past, and stays when it is deleted.
-    pub fn successor(
-        new: Option<Arc<Self>>,
-        old: Option<&Arc<Self>>,
-        seen: Interval,
-    ) -> Option<Arc<Self>> {
-        let earlier = old.and_then(|old| old.pod());
-        let next = match (new.as_deref(), earlier) {
-            (Some(Self::Pod(pod)), _) => pod.following(earlier, seen),
-            (None, Some(pod)) if pod.deleted.is_some() => return old.cloned(),
-            (None, Some(pod)) => pod.gone().following(earlier, seen),
-            _ => return new,
-        };
-        Some(Arc::new(Self::Pod(next)))
-    }
-
-    /// Whether `held` would be its own successor.
-    pub fn adds_nothing_to(&self, held: &Self) -> bool {
-        let any_time = Interval {
-            after: None,
-            by: Timestamp(0),
-        };
-        match (self, held) {
-            (Self::Pod(new), Self::Pod(held)) => new.following(Some(held), any_time) == *held,
-            _ => self == held,
         }
     }
 
@@ -204,7 +141,7 @@ impl Omission {
     }
 }
 
-/// A hash of a pod's name, which tells pods at one address apart and fits in an endpoint's padding.
+/// A hash of a pod's name, which tells pods at one address apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PodMark(NonZeroU32);
 
@@ -216,23 +153,12 @@ impl PodMark {
             .filter(|_| !name.is_empty())
             .map(Self)
     }
-}
 
-/// A master file's contents. It has one SOA record, at `origin`, and no record outside `origin`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Zone {
-    pub origin: Name,
-    /// Sorted, so that the records of one owner stand together.
-    pub records: Box<[ZoneRecord]>,
-}
+    pub(super) fn to_bytes(self) -> [u8; 4] {
+        self.0.get().to_le_bytes()
+    }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct ZoneRecord {
-    pub owner: Name,
-    /// The type's number, as on the wire.
-    pub rtype: u16,
-    /// Canonical wire form (RFC 4034, section 6.2): names uncompressed and in lower case.
-    #[serde(with = "serde_bytes")]
-    pub rdata: Box<[u8]>,
-    pub ttl: u32,
+    pub(super) fn from_bytes(bytes: [u8; 4]) -> Option<Self> {
+        NonZeroU32::new(u32::from_le_bytes(bytes)).map(Self)
+    }
 }

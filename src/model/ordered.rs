@@ -11,10 +11,62 @@ const CHUNK: usize = 64;
 
 pub type Ordered<K, V> = Map<K, V, CHUNK>;
 
+/// Implements the ordering and the equality of a type by a key that is derived from it.
+macro_rules! ordered_by {
+    ($type:ty, |$it:ident| $key:expr) => {
+        impl Ord for $type {
+            fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+                let (own, other) = (
+                    {
+                        let $it = self;
+                        $key
+                    },
+                    {
+                        let $it = other;
+                        $key
+                    },
+                );
+                own.cmp(&other)
+            }
+        }
+
+        impl PartialOrd for $type {
+            fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                Some(self.cmp(other))
+            }
+        }
+
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                self.cmp(other).is_eq()
+            }
+        }
+
+        impl Eq for $type {}
+    };
+}
+pub(crate) use ordered_by;
+
 /// The entries at and after `start`, in order.
 pub fn entries_from<'a, K: Ord + Clone, V: Clone>(
     map: &'a Ordered<K, V>,
     start: &K,
+) -> impl Iterator<Item = (&'a K, &'a V)> + use<'a, K, V> {
+    entries_past(map, &|key| key < start)
+}
+
+/// The keys of a set that come after those for which `is_below` holds.
+pub fn keys_past<'a, K: Ord + Clone>(
+    set: &'a Ordered<K, ()>,
+    is_below: &dyn Fn(&K) -> bool,
+) -> impl Iterator<Item = &'a K> + use<'a, K> {
+    entries_past(set, is_below).map(|(key, ())| key)
+}
+
+/// The same for the entries of a map.
+fn entries_past<'a, K: Ord + Clone, V: Clone>(
+    map: &'a Ordered<K, V>,
+    is_below: &dyn Fn(&K) -> bool,
 ) -> impl Iterator<Item = (&'a K, &'a V)> + use<'a, K, V> {
     // The chunks on the way down that have such entries, each with how many it has before those.
     let (mut pending, mut next) = (
@@ -22,7 +74,7 @@ pub fn entries_from<'a, K: Ord + Clone, V: Clone>(
         map.root(),
     );
     while let Some(node) = next {
-        let skipped = count_below(&node, start);
+        let skipped = count_below(&node, is_below);
         next = if skipped == node.len() {
             node.right()
         } else {
@@ -38,11 +90,11 @@ pub fn entries_from<'a, K: Ord + Clone, V: Clone>(
     chunks.flatten()
 }
 
-/// The value of the greatest key below `end`.
-pub fn last_before<'a, K: Ord + Clone, V: Clone>(map: &'a Ordered<K, V>, end: &K) -> Option<&'a V> {
+/// The greatest key below `end`.
+pub fn last_before<'a, K: Ord + Clone, V: Clone>(map: &'a Ordered<K, V>, end: &K) -> Option<&'a K> {
     let (mut found, mut next) = (None, map.root());
     while let Some(node) = next {
-        let below = count_below(&node, end);
+        let below = count_below(&node, &|key| key < end);
         found = below
             .checked_sub(1)
             .and_then(|at| node.pairs().nth(at))
@@ -53,12 +105,15 @@ pub fn last_before<'a, K: Ord + Clone, V: Clone>(map: &'a Ordered<K, V>, end: &K
             node.right().filter(|_| below == node.len())
         };
     }
-    found.map(|(_, value)| value)
+    found.map(|(key, _)| key)
 }
 
 /// Most chunks are wholly on one side, so the ends are tried first.
-fn count_below<K: Ord + Clone, V: Clone>(node: &NodeRef<'_, K, V, CHUNK>, key: &K) -> usize {
-    let is_below = |at| node.pairs().nth(at).is_some_and(|(each, _)| each < key);
+fn count_below<K: Ord + Clone, V: Clone>(
+    node: &NodeRef<'_, K, V, CHUNK>,
+    is_below: &dyn Fn(&K) -> bool,
+) -> usize {
+    let is_below = |at| node.pairs().nth(at).is_some_and(|(key, _)| is_below(key));
     let (mut low, mut high) = (1, node.len().saturating_sub(1));
     if !is_below(0) {
         return 0;
@@ -114,7 +169,7 @@ mod tests {
                 let later = entries_from(&map, &Counted(key)).map(|(_, value)| value);
                 assert!(later.take(200).eq(model.range(key..).take(200)), "{step}");
                 assert_eq!(
-                    last_before(&map, &Counted(key)),
+                    last_before(&map, &Counted(key)).map(|key| &key.0),
                     model.range(..key).next_back()
                 );
                 assert!(COMPARISONS.get() < 80, "{}", COMPARISONS.get());

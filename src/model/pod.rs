@@ -109,48 +109,9 @@ impl Pod {
         }
     }
 
-    fn part(&self, at: usize) -> &str {
-        self.id.as_str().split('/').nth(at).unwrap_or_default()
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.part(0)
-    }
-
-    pub fn name(&self) -> &str {
-        self.part(1)
-    }
-
-    pub fn uid(&self) -> &str {
-        self.part(2)
-    }
-
-    /// Those that it has now.
-    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let open = self.tenancies.iter().filter(|each| each.until.is_none());
-        open.map(|each| each.address)
-    }
-
-    /// Whether a node is setting it up. It may then have an address that it has not reported yet.
-    pub fn is_starting(&self) -> bool {
-        let is_placed = self.phase == Phase::Pending && !self.node.is_empty();
-        is_placed && self.deleted.is_none() && !self.host_network && self.tenancies.is_empty()
-    }
-
-    pub fn holds(&self, address: IpAddr) -> bool {
-        self.addresses().any(|each| each == address)
-    }
-
-    /// The same pod in less memory, if `other` is a replica of it and they share none yet.
-    pub fn sharing_with(&self, other: &Self) -> Option<Self> {
-        let is_replica =
-            self.owner == other.owner && self.labels == other.labels && self.values == other.values;
-        (is_replica && !std::ptr::eq(self.labels.text(), other.labels.text())).then(|| Self {
-            owner: Arc::clone(&other.owner),
-            labels: other.labels.clone(),
-            values: other.values.clone(),
-            ..self.clone()
-        })
+    fn holds(&self, address: IpAddr) -> bool {
+        let mut all = self.tenancies.iter();
+        all.any(|each| each.address == address && each.until.is_none())
     }
 
     /// Marked as deleted, at a time that [`Self::following`] fills in.

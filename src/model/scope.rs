@@ -17,7 +17,7 @@ impl Zones {
 }
 
 /// A server block's place among those of one listener. One past the last stands for no block.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct BlockId(pub u16);
 
 /// One set of upstreams, by its place among the forwarder's.

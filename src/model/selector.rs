@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use super::{Labels, quoted};
+use super::{LabelsRef, quoted};
 
 /// The default selects everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -28,7 +28,8 @@ enum Test {
 pub struct SelectorError(String);
 
 impl Selector {
-    pub fn matches(&self, labels: &Labels) -> bool {
+    pub fn matches<'a>(&self, labels: impl Into<LabelsRef<'a>>) -> bool {
+        let labels = labels.into();
         self.0
             .iter()
             .all(|(key, test)| match (test, labels.get(key)) {
@@ -115,6 +116,7 @@ fn value(text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Labels;
 
     #[test]
     fn every_form_selects_as_in_kubernetes() {

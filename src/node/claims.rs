@@ -61,7 +61,7 @@ impl Node {
         let (inventory, mut all) = (self.state.store().inventory(), Vec::new());
         for (service, has_namespace) in inventory.foreign_services() {
             // A member's services have no short names, and are not on a pod's search list.
-            let effect = match *service.key().cluster() == Cluster::Local && !has_namespace {
+            let effect = match *service.cluster() == Cluster::Local && !has_namespace {
                 _ if are_ignored => Effect::Ignored,
                 true => Effect::Shadowing,
                 false => Effect::Served,

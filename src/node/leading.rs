@@ -117,6 +117,10 @@ impl Sink for Term<'_> {
         self.has_listed.fetch_or(is_whole, Ordering::Relaxed);
         Ok(())
     }
+
+    fn takes_zone_pages(&self) -> Option<bool> {
+        self.log.takes_zone_pages()
+    }
 }
 
 #[async_trait::async_trait]

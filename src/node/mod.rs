@@ -17,6 +17,7 @@ mod open;
 mod peers;
 mod server;
 mod sources;
+mod starting;
 
 use std::io;
 use std::path::Path;

@@ -8,7 +8,7 @@ pub fn log_displaced(event: &Event) {
     let (before, after) = (event.before(), event.after());
     for (object, winner) in after.iter().flat_map(ServiceRef::displaced) {
         let mut known = before.iter().flat_map(ServiceRef::displaced);
-        if !known.any(|pair| pair == (object, winner)) {
+        if !known.any(|pair| (&pair.0, &pair.1) == (&object, &winner)) {
             tracing::warn!(
                 service = %event.key(),
                 ignored = object.to_string(),

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::model::{Name, Object, SourceId};
+use crate::model::{Name, Packed, SourceId, ZonePart};
 use crate::query::{Block, Secondary, proto_name, zone_record};
 use crate::state::State;
 use crate::store::ZoneIndex;
@@ -103,10 +103,10 @@ impl Notifier {
     fn serials(&self, blocks: &[Arc<Block>]) -> Serials {
         let (applied, snapshot) = (self.state.applied(), self.state.store().snapshot());
         let objects = (self.sources.iter()).flat_map(|source| applied.served.objects(source));
-        let replicated = Vec::from_iter(objects.filter_map(|(_, object)| match &**object {
-            Object::Zone(zone) => snapshot.reader().zone(zone.origin.as_ref(), 1),
-            _ => None,
-        }));
+        let is_page = |object: &&Packed| object.zone_part() == Some(ZonePart::Page);
+        let zones = objects.filter(|it| !is_page(it)).filter_map(Packed::zone);
+        let replicated =
+            Vec::from_iter(zones.filter_map(|it| snapshot.reader().zone(it.origin.as_ref(), 1)));
         let mut serials = Serials::new();
         for block in blocks {
             for zone in replicated.iter().copied().chain(block.master_files()) {

@@ -16,6 +16,7 @@ use super::answering::{Answering, Shared};
 use super::notify::Notifier;
 use super::peers::Peers;
 use super::sources::{self, Feeders, Sources};
+use super::starting::Starting;
 use super::{Log, Node, Settings, claims, notices, open};
 use crate::Error;
 use crate::config::{self, Config, ConfigError, NeedsPersistence, NodeConfig, Routes};
@@ -25,7 +26,7 @@ use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
 use crate::plugins::External;
 use crate::replication::operator::Operator;
-use crate::replication::{self, Mirror, OpenError, Recovery, Replica};
+use crate::replication::{self, FirstOpening, Mirror, OpenError, Recovery, Replica};
 use crate::source::{Members, Report, Roster, Source};
 use crate::state::State;
 use crate::store::{ServiceRef, Store, Subscriber};
@@ -76,7 +77,7 @@ pub fn check(config: &Config) -> Result<(), Error> {
 
 /// Opens a member's log in the data directory, or if it can do without that, in memory.
 async fn open_log(
-    own: &NodeConfig,
+    (own, opening): (&NodeConfig, FirstOpening),
     peers: &Peers,
     sources: &Sources,
     state: &Arc<State>,
@@ -96,7 +97,7 @@ async fn open_log(
         OpenError::Locked(_) => bears_lock,
         _ => !sources.is_empty() || peers.address().is_some(),
     };
-    let opened = Replica::open_or_stand_in(options, Arc::clone(state), is_bearable).await;
+    let opened = Replica::open_or_stand_in(opening, options, Arc::clone(state), is_bearable).await;
     let (replica, recovery) = opened.map_err(open::cannot_open)?;
     // A pod goes on instead, as the cluster's names depend on it. It holds up a rollout.
     if own.scratch && own.statefulset.is_none() && state.applied().serves_domains() {
@@ -145,10 +146,6 @@ impl Server {
         if own.scratch {
             state.refuse_domains();
         }
-        let history = open::history(own).await;
-        history
-            .iter()
-            .for_each(|it| state.record_in(Arc::clone(it)));
         let notifier = Notifier::new(Arc::clone(&state), zone_sources);
         let first =
             (sockets.first().zip(schemes.first())).map(|(it, (_, scheme))| (*scheme, it.address));
@@ -188,22 +185,33 @@ impl Server {
         let ids = Vec::from_iter(sources.iter().map(|source| source.id()));
         let joins = !own.join.is_empty() || own.statefulset.is_some();
         state.set_provisional(true);
-        let (log, recovery, operator) = if own.is_mirror() {
-            let options = peers.of_mirror(own, ids);
-            let mirror = Mirror::new(options, Arc::clone(&state), Arc::clone(&followers));
-            (Log::Mirror(mirror), None, None)
-        } else {
+        let addresses = Vec::from_iter(sockets.iter().map(|each| each.address));
+        let mut dns = Starting::new(sockets, answering.listeners.clone(), workers);
+        let opening = match own.is_mirror() {
+            true => None,
+            false => Some(dns.begin_loading(&config, &state, &ids).await?),
+        };
+        let history = open::history(own).await;
+        (history.iter()).for_each(|it| state.record_in(Arc::clone(it)));
+        let (log, recovery, operator) = if let Some(opening) = opening {
             // On a workstation, a locked directory is a second start by mistake.
             let bears_lock = !reports_lock && (home.is_some() || joins);
-            let (replica, recovery) = open_log(own, &peers, &sources, &state, bears_lock).await?;
+            let opened = open_log((own, opening), &peers, &sources, &state, bears_lock).await;
+            let (replica, recovery) = match opened {
+                Ok(opened) => opened,
+                Err(error) => return dns.give_up(error).await,
+            };
             let operator = (peers.own_objects.take().zip(peer)).map(|(objects, peer)| {
                 Operator::new(objects, peer, own.learner, ids, Arc::clone(&metrics))
             });
             let log = Log::Member(ArcSwap::from_pointee(replica));
             (log, recovery, operator)
+        } else {
+            let options = peers.of_mirror(own, ids);
+            let mirror = Mirror::new(options, Arc::clone(&state), Arc::clone(&followers));
+            (Log::Mirror(mirror), None, None)
         };
 
-        let addresses = Vec::from_iter(sockets.iter().map(|each| each.address));
         let report = |id: SourceId, has_bcs_objects| {
             Arc::new(Report::new(
                 id.clone(),
@@ -253,15 +261,7 @@ impl Server {
         let recovered = feeders.recovered.subscribe();
         let feeding = AbortOnDropHandle::new(tokio::spawn(feeders.run(Arc::clone(&node))));
         node.await_lists(config.sources.startup_timeout()).await;
-        let start = || {
-            DnsServer::start(
-                sockets,
-                answering.listeners.clone(),
-                workers,
-                open::max_connections(),
-            )
-        };
-        let dns = (!addresses.is_empty()).then(start).transpose()?;
+        let dns = dns.finish()?;
         let mut server = Self {
             http: main
                 .map(|(listener, _)| listener.local_addr())

@@ -69,7 +69,7 @@ impl Plugin for Clusters {
         catalog: &mut Catalog<'_>,
     ) {
         let (zones, lookup) = (&self.services, self.services.look_up(query));
-        if let Some(id) = service.key().cluster().member()
+        if let Some(id) = service.cluster().member()
             && let Ok(origin) = zones.bcs_zone.as_ref().child(&[id.as_bytes()])
         {
             lookup.list_service(origin.as_ref(), service, catalog);

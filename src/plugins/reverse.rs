@@ -66,14 +66,14 @@ impl Plugin for Reverse {
         if is_unsynced || (has_kubernetes && lookup.unlisted().is_some()) {
             return Outcome::Doubt(Responder::Kubernetes);
         }
-        let is_served = |each: &ServiceRef<'_>| match each.key().platform() {
+        let is_served = |each: &ServiceRef<'_>| match each.key_ref().platform {
             Platform::Bcs => self.has_bcs,
             Platform::Kubernetes if self.services.options.no_endpoints => {
                 has_kubernetes && each.allocated_addresses().contains(&address)
             }
             Platform::Kubernetes => has_kubernetes,
         };
-        let all = query.store().services_at(&Cluster::Local, address);
+        let all = query.store().services_at(address);
         let all = all
             .filter(is_served)
             .filter_map(|each| lookup.as_served(each));
@@ -161,7 +161,7 @@ impl Reverse {
         let name = |endpoint: Option<EndpointRef<'_>>| {
             let unnamed = endpoint.is_none_or(|each| each.hostname().is_none());
             let rank = [unnamed, service.allocated_addresses().next().is_some()];
-            Some((rank, zone.full_name(service.key(), endpoint)?))
+            Some((rank, zone.full_name(&service.key(), endpoint)?))
         };
         if !service.is_kubernetes() || service.allocated_addresses().contains(&address) {
             return Vec::from_iter(name(None));

@@ -121,6 +121,7 @@ impl Plugin for Transfer {
         let Some(rule) = rule.filter(|rule| rule.allows(query.client().address())) else {
             return refusal(query, NOT_ALLOWED);
         };
+        query.store().require_services();
         let soa = match query.zone_contents() {
             Some(Contents::File(zone)) => zone_record(query.name, zone.soa()),
             Some(Contents::Services(zone)) => zone_record(query.name, zone.soa()),

@@ -9,7 +9,7 @@ use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder, BinEnco
 
 use super::Cause;
 use crate::metrics::Responder;
-use crate::model::{Name, NameRef, ZoneRecord};
+use crate::model::{Name, NameRef, RecordRef, ZoneRecord};
 
 /// More records than the largest message holds, so that a cut answer is still marked as cut.
 pub const MAX_RECORDS: usize = 4200;
@@ -281,13 +281,14 @@ pub fn address_data(address: IpAddr) -> RData {
 }
 
 /// A stored record, under the name `owner`.
-pub fn zone_record(owner: NameRef<'_>, record: &ZoneRecord) -> Record {
+pub fn zone_record<'r>(owner: NameRef<'_>, record: impl Into<RecordRef<'r>>) -> Record {
     use RecordType::{A, AAAA, CNAME, MX, NS, PTR, SOA, SRV};
+    let record = record.into();
     let code = RecordType::from(record.rtype);
     let length = Restrict::new(record.rdata.len() as u16);
     // Other types are passed on as the bytes that they are, whether hickory knows them or not.
     let decoded = matches!(code, A | AAAA | CNAME | MX | NS | PTR | SOA | SRV)
-        .then(|| RData::read(&mut BinDecoder::new(&record.rdata), code, length).ok())
+        .then(|| RData::read(&mut BinDecoder::new(record.rdata), code, length).ok())
         .flatten();
     let data = decoded.unwrap_or_else(|| {
         let mut rdata = NULL::new();

@@ -81,7 +81,7 @@ impl Catalog<'_> {
 
     pub fn add_zone(&mut self, zone: &ZoneIndex) {
         self.add_absent(zone.origin());
-        for name in zone.names().map(Name::as_ref) {
+        for name in zone.names() {
             let records = zone.node(name).unwrap_or_default().iter();
             let types = records.map(|record| record.rtype.into());
             self.add(name, types.chain(ADDRESS_TYPES));
@@ -107,7 +107,9 @@ impl Pipeline {
             .chain(services)
         {
             let key = service.as_ref().map(ServiceRef::key);
-            let after = after.filter(|_| key == resumed).map(|place| &place.name);
+            let after = after
+                .filter(|_| key.as_ref() == resumed)
+                .map(|place| &place.name);
             // One more than fit shows that there is another page.
             let room = limit - names.len() + 1;
             for (name, types) in self.names_of(&snapshot, service.as_ref(), after, room) {
@@ -115,7 +117,7 @@ impl Pipeline {
                     return Page { names, last };
                 }
                 last = Some(Place {
-                    service: key.cloned(),
+                    service: key.clone(),
                     name: name.clone(),
                 });
                 names.push((name, types));

@@ -12,7 +12,7 @@ use hickory_server::proto::rr::DNSClass;
 
 use super::{Context, NetworkClass, Networks, Pipeline};
 use crate::forward::Dnssec;
-use crate::model::Timestamp;
+use crate::model::{PodView, Timestamp};
 use crate::store::{PodRef, Snapshot, Viewer};
 use crate::wire;
 
@@ -99,6 +99,16 @@ impl<'a> ClientInfo<'a> {
             may_forward,
             viewer: Some(Viewer::Trusted),
             ..Self::new(pipeline, Ipv4Addr::UNSPECIFIED.into(), Protocol::Udp)
+        }
+    }
+
+    /// The same client, now that the index of pods may know it.
+    pub(super) fn reconsidered(&self, pipeline: &Pipeline) -> Self {
+        let may_forward =
+            self.may_forward || Self::new(pipeline, self.address, self.protocol).may_forward;
+        Self {
+            may_forward,
+            ..self.clone()
         }
     }
 
@@ -203,17 +213,18 @@ impl<'a> ClientInfo<'a> {
                 Facet::Protocol => std::mem::discriminant(&self.protocol).hash(out),
                 Facet::Edns => self.edns.hash(out),
                 Facet::Options => self.options.hash(out),
-                Facet::Namespace => pod().map(|pod| pod.namespace()).hash(out),
-                Facet::Pod => pod().map(|pod| &pod.id).hash(out),
+                Facet::Namespace => pod().map(PodView::namespace).hash(out),
+                Facet::Pod => pod().map(PodView::id).hash(out),
                 Facet::Search => self.search_namespace(pipeline, snapshot).ok().hash(out),
             }
         }
     }
 
-    fn pod<'s>(&self, pipeline: &Pipeline, snapshot: &'s Snapshot<'_>) -> Option<&'s PodRef> {
+    fn pod<'s>(&self, pipeline: &Pipeline, snapshot: &'s Snapshot<'_>) -> Option<PodView<'s>> {
         snapshot
             .pod_of(self.address)
             .filter(|_| pipeline.clients.watches_pods)
+            .map(PodRef::view)
     }
 
     pub(super) fn search_namespace<'s>(
@@ -321,6 +332,11 @@ pub struct Client<'a>(pub(super) &'a Context<'a>);
 impl<'a> Client<'a> {
     fn read(self, facet: Facet) -> &'a ClientInfo<'a> {
         Cell::update(&self.0.facets, |read| read.union(Facets(1 << facet as u8)));
+        if matches!(facet, Facet::Namespace | Facet::Pod | Facet::Search)
+            && self.0.pipeline.clients.watches_pods
+        {
+            self.0.store.require_pods();
+        }
         self.0.client
     }
 
@@ -396,7 +412,7 @@ impl std::fmt::Debug for Client<'_> {
 
 /// The pod that a [`Client`] is.
 #[derive(Debug, Clone, Copy)]
-pub struct Pod<'a>(&'a PodRef);
+pub struct Pod<'a>(PodView<'a>);
 
 impl<'a> Pod<'a> {
     /// Its namespace.
@@ -411,6 +427,6 @@ impl<'a> Pod<'a> {
 
     /// The value of one of its labels.
     pub fn label(self, key: &str) -> Option<&'a str> {
-        self.0.labels.get(key)
+        self.0.labels().get(key)
     }
 }

@@ -12,7 +12,7 @@ use super::upstream::Fetches;
 use super::{Answer, ClientInfo, Counts, Facets, Pipeline, Step};
 use crate::metrics::{CacheUse, Responder};
 use crate::model::BlockId;
-use crate::store::{Basis, Reader, Snapshot};
+use crate::store::{Basis, Lack, Reader, Snapshot};
 
 /// A lookup that reads more names and records than this moves to the slow lane.
 const MAX_QUICK_WORK: usize = 10_000;
@@ -44,6 +44,8 @@ pub struct Progress {
     /// The client may be a pod that the index is about to have.
     pub(super) wait: Option<Box<Wait>>,
     pub(super) has_waited: bool,
+    /// The store is being loaded, and does not have this yet.
+    pub(super) lack: Option<Lack>,
 }
 
 /// What a reply depends on, besides the question and [`ClientInfo::kind`].
@@ -151,6 +153,13 @@ impl<'a> Context<'a> {
 
     /// Returns what the next attempt needs, unless `answer` is final.
     pub fn unfinished(&self, answer: &Answer<'_>) -> Option<Progress> {
+        // A pod may ask upstreams from any address.
+        if answer.rcode == ResponseCode::Refused
+            && !self.client.may_forward
+            && self.pipeline.clients.watches_pods
+        {
+            self.store.require_pods();
+        }
         self.is_unfinished().then(|| Progress {
             fetches: self.fetches.take(),
             can_do_without: answer.rcode == ResponseCode::NoError,
@@ -160,12 +169,16 @@ impl<'a> Context<'a> {
             is_traced: self.trace.is_some(),
             wait: (self.isolation.take()).and_then(|notes| notes.wait.map(Box::new)),
             has_waited: !self.may_wait,
+            lack: self.store.lack(),
         })
     }
 
     pub(super) fn is_unfinished(&self) -> bool {
         let waits = || (self.isolation.borrow().as_ref()).is_some_and(|it| it.wait.is_some());
-        self.is_costly.get() || self.fetches.borrow().has_missing() || waits()
+        self.is_costly.get()
+            || self.fetches.borrow().has_missing()
+            || waits()
+            || self.store.is_lacking()
     }
 
     pub fn block(&self) -> BlockId {

@@ -37,6 +37,10 @@ impl Counts {
         self.0.push(series);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add_up(&self) {
         self.add(1);
     }

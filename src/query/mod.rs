@@ -42,7 +42,7 @@ pub use client::{Client, ClientInfo, Edns, Facets, Packet, Pod, SearchDoubt};
 pub use context::{Context, Dependencies, Pace, Progress};
 pub use count::{Counter, Counts};
 pub use driver::{Altered, Query};
-pub use isolation::Acquaintances;
+pub use isolation::{Acquaintances, Conditions};
 pub use merge::Addresses;
 pub use networks::{NetworkClass, Networks};
 pub use past::{Alteration, Hindsight, Said};

@@ -172,7 +172,7 @@ impl Hindsight {
                         (_, None) => Operation::Delete,
                         _ => Operation::Update,
                     };
-                    objects.push((undone.key.clone(), operation));
+                    objects.push((undone.key(), operation));
                     ask_again(past, &mut bases);
                 }
             });

@@ -37,6 +37,8 @@ const EXPLAINER: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 /// An upstream's CNAME record can lead to one of our names, and that to another outside name. Each
 /// `forward` that hands a name to the next takes one more.
 const MAX_FETCHES: usize = 10;
+/// How long a query waits for records that a restart has yet to load. Resolvers give up after 5 s.
+const MAX_LOADING_WAIT: Duration = Duration::from_secs(4);
 
 pub struct Pipeline {
     pub store: Arc<Store>,
@@ -255,8 +257,25 @@ impl Pipeline {
         (lane, turns_of): (&Lane, IpAddr),
     ) -> Result<Resolution, Unfinished> {
         let (mut fetches, mut is_on_lane, mut waits_since) = (0, false, None);
+        let (mut loading_since, mut reconsidered) = (None, None::<Box<ClientInfo<'_>>>);
         loop {
-            if let Some(wait) = progress.wait.take() {
+            if let Some(lack) = progress.lack.take() {
+                // The last attempt took what it lacked for absent, and may have gone astray.
+                progress.fetches.forget_missing();
+                let until = *loading_since.get_or_insert_with(Instant::now) + MAX_LOADING_WAIT;
+                // Boxed, as it would make the future of every query larger.
+                if Box::pin(timeout_at(until.into(), self.store.supply(lack)))
+                    .await
+                    .is_err()
+                {
+                    let failure = Answer::server_failure(Responder::Nobody);
+                    return Ok(Resolution::new(
+                        failure.because(Cause::NOT_SYNCED),
+                        progress.block,
+                    ));
+                }
+                reconsidered = Some(Box::new(client.reconsidered(self)));
+            } else if let Some(wait) = progress.wait.take() {
                 // Boxed, as it would make the future of every query larger.
                 Box::pin(wait.end(&self.store)).await;
                 progress.has_waited = true;
@@ -283,6 +302,7 @@ impl Pipeline {
                 }
                 fetches += 1;
             }
+            let client = reconsidered.as_deref().unwrap_or(client);
             let (resolution, unfinished) = if is_on_lane {
                 let (this, client) = (Arc::clone(self), client.to_owned());
                 let (name, qtype) = (question.name.to_name(), question.qtype);
@@ -297,7 +317,11 @@ impl Pipeline {
                 self.attempt(question, client, progress, Pace::Handler)
             };
             match unfinished {
-                Some(next) if fetches < MAX_FETCHES || (next.is_costly && !is_on_lane) => {
+                Some(next)
+                    if fetches < MAX_FETCHES
+                        || next.lack.is_some()
+                        || (next.is_costly && !is_on_lane) =>
+                {
                     progress = next
                 }
                 _ => return Ok(resolution),

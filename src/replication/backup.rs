@@ -1,20 +1,22 @@
 //! A copy of the records in one file, and a new group made from it.
 //!
 //! The file is a line with the format version, a checksum, and the batches that build the records.
-//! It has nothing of the group that it came from.
+//! It has nothing of the group that it came from, and each zone is one object in it, so that the
+//! releases of format 2 can restore it too.
 
 use std::error::Error;
+use std::io::{self, Write};
 use std::path::Path;
 
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::format::{self, READABLE, VERSION};
-use super::{Options, Replica};
+use super::{Options, Replica, format};
 use crate::config::{NeedsPersistence, is_scratch_in_environment};
 use crate::model::{Batch, Command, DomainEntry, Records, encode};
 use crate::state::State;
 
 const MAGIC: &str = "bcsdns snapshot ";
+const VERSION: u32 = 2;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BackupError {
@@ -29,13 +31,29 @@ pub enum BackupError {
 pub struct Backup(pub(super) Vec<Batch>);
 
 impl Backup {
-    pub fn encode(records: &Records) -> Vec<u8> {
-        Self::seal(&encode(&records.to_batches().collect::<Vec<_>>()))
+    /// The checksum comes first, so the records are encoded twice, one batch at a time.
+    pub fn write(records: &Records, mut out: impl Write) -> io::Result<()> {
+        let records = records.with_whole_zones();
+        let count = u32::try_from(records.to_batches().count()).map_err(io::Error::other)?;
+        let body = || {
+            // MessagePack's header of a list.
+            let list = [&[0xdd][..], &count.to_be_bytes()].concat();
+            [list]
+                .into_iter()
+                .chain(records.to_batches().map(|batch| encode(&batch)))
+        };
+        let mut checksum = Xxh3::new();
+        body().for_each(|bytes| checksum.update(&bytes));
+        out.write_all(&Self::head(checksum.digest128()))?;
+        body().try_for_each(|bytes| out.write_all(&bytes))
     }
 
-    pub(super) fn seal(body: &[u8]) -> Vec<u8> {
-        let head = format!("{MAGIC}{VERSION}\n");
-        [head.as_bytes(), &xxh3_128(body).to_be_bytes(), body].concat()
+    pub(super) fn head(checksum: u128) -> Vec<u8> {
+        [
+            format!("{MAGIC}{VERSION}\n").as_bytes(),
+            &checksum.to_be_bytes(),
+        ]
+        .concat()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, BackupError> {
@@ -46,7 +64,7 @@ impl Backup {
         match (version, parts.next().and_then(<[u8]>::split_first_chunk)) {
             (Some(version), _) if version > VERSION => Err(BackupError::Newer(version)),
             (Some(version), Some((sum, body)))
-                if READABLE.contains(&version) && u128::from_be_bytes(*sum) == xxh3_128(body) =>
+                if version > 0 && u128::from_be_bytes(*sum) == xxh3_128(body) =>
             {
                 let batches = format::decode(body);
                 batches.map(Self).map_err(|_| BackupError::Damaged)
@@ -91,7 +109,8 @@ mod tests {
     fn a_file_with_any_byte_changed_or_missing_is_refused() {
         let mut records = Records::default();
         records.apply(write("api", [put("a", endpoints("a/b", &["192.0.2.1"]))]));
-        let whole = Backup::encode(&records);
+        let mut whole = Vec::new();
+        Backup::write(&records, &mut whole).unwrap();
         assert_eq!(Backup::decode(&whole).unwrap().object_count(), 1);
         for at in 0..whole.len() {
             let mut changed = whole.clone();

@@ -1,37 +1,41 @@
-//! Takes a snapshot whenever the log has grown by as much as the last snapshot is large.
-//!
-//! That bounds the disk and the replay at start by a small multiple of the state, and writes each
-//! byte about twice however large the state is.
+//! Takes a snapshot whenever the disk needs one, and purges the log before the previous one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use tokio::time::{Instant, sleep};
 
 use super::disk::Disk;
 use super::types::Raft;
 
-/// A log lighter than this is not worth a snapshot.
-const MIN_LOG_WEIGHT: u64 = 1 << 20;
+/// After a snapshot, the next waits so many times as long as that took, up to a limit. During a large
+/// list, that leaves most of the time to the list.
+const PAUSE_FACTOR: u32 = 9;
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// Runs until raft stops.
 pub async fn run(raft: Raft, disk: Arc<Disk>) {
-    while compact_when_due(&raft, &disk).await.is_some() {}
+    while let Some(took) = compact_when_due(&raft, &disk).await {
+        sleep(MAX_PAUSE.min(PAUSE_FACTOR * took)).await;
+    }
 }
 
-async fn compact_when_due(raft: &Raft, disk: &Disk) -> Option<()> {
+/// Returns how long the snapshot took.
+async fn compact_when_due(raft: &Raft, disk: &Disk) -> Option<Duration> {
     let mut metrics = raft.data_metrics();
     let previous = loop {
-        let (log, snapshot) = disk.sizes();
         let (applied, previous) = {
             let metrics = metrics.borrow_watched();
             (metrics.last_applied, metrics.snapshot)
         };
-        if log > snapshot.max(MIN_LOG_WEIGHT) && applied > previous {
+        if disk.needs_snapshot() && applied > previous {
             break previous;
         }
         metrics.changed().await.ok()?;
     };
 
+    let began = Instant::now();
     raft.trigger().snapshot().await.ok()?;
     while metrics.borrow_watched().snapshot == previous {
         metrics.changed().await.ok()?;
@@ -40,5 +44,5 @@ async fn compact_when_due(raft: &Raft, disk: &Disk) -> Option<()> {
     if let Some(previous) = previous {
         raft.trigger().purge_log(previous.index).await.ok()?;
     }
-    Some(())
+    Some(began.elapsed())
 }

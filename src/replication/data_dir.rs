@@ -14,6 +14,7 @@ const LOCK: &str = "lock";
 const FORMAT: &str = "format";
 const DATABASE: &str = "raft.redb";
 const COMMITTED: &str = "committed";
+pub const SNAPSHOT_PREFIX: &str = "snapshot-";
 /// The folder that [`set_aside`] fills.
 const DAMAGED: &str = "damaged";
 
@@ -114,17 +115,27 @@ fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
     }
 }
 
+/// The names of those that bcsdns has written or begun to write, and of none that a user has saved here.
+fn snapshot_files(path: &Path) -> io::Result<Vec<String>> {
+    let is_ours = |name: &String| {
+        let number = name.trim_end_matches(".new").strip_prefix(SNAPSHOT_PREFIX);
+        number.is_some_and(|it| it.len() == 16 && u64::from_str_radix(it, 16).is_ok())
+    };
+    let names = (fs::read_dir(path)?.flatten()).filter_map(|it| it.file_name().into_string().ok());
+    Ok(names.filter(is_ours).collect())
+}
+
 /// Moves the log's files into a folder of the directory, which then opens as an empty one.
 pub fn set_aside(path: &Path) -> Result<PathBuf, OpenError> {
     let (_lock, aside) = (take_lock(path)?, path.join(DAMAGED));
-    let move_file = |file| unless_absent(fs::rename(path.join(file), aside.join(file)));
-    fs::create_dir_all(&aside)
-        .and_then(|()| {
-            [COMMITTED, DATABASE, FORMAT]
-                .into_iter()
-                .try_for_each(move_file)
-        })
-        .map_err(|cause| OpenError::io(path, cause))?;
+    let move_all = || {
+        fs::create_dir_all(&aside)?;
+        (snapshot_files(&aside)?.iter()).try_for_each(|old| fs::remove_file(aside.join(old)))?;
+        let fixed = [COMMITTED, DATABASE, FORMAT].map(String::from);
+        let mut files = fixed.into_iter().chain(snapshot_files(path)?);
+        files.try_for_each(|file| unless_absent(fs::rename(path.join(&file), aside.join(&file))))
+    };
+    move_all().map_err(|cause| OpenError::io(path, cause))?;
     Ok(aside)
 }
 
@@ -223,6 +234,15 @@ impl DataDir {
         File::open(&new)?.sync_all()?;
         fs::rename(&new, path)?;
         File::open(&self.path)?.sync_all()
+    }
+
+    /// One that cannot be removed only takes room, and is tried again after the next snapshot.
+    pub fn remove_snapshots_but(&self, current: Option<String>) {
+        for name in snapshot_files(&self.path).unwrap_or_default() {
+            if Some(&name) != current.as_ref() {
+                let _ = fs::remove_file(self.path.join(name));
+            }
+        }
     }
 
     /// Tells the file that is the database now from any that takes its place.

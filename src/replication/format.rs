@@ -17,7 +17,10 @@ use super::types::{self, Member, NodeId};
 use crate::model::{Command, DomainEntry};
 
 /// 2 added member clusters and exported services. Every value of 1 is a value of 2.
-pub const VERSION: u32 = 2;
+///
+/// 3 moved the snapshot from the database to a [file](super::snapshot) of its own, and may have a zone
+/// as [pages](crate::model::pages). It has the same values as 2.
+pub const VERSION: u32 = 3;
 pub const READABLE: std::ops::RangeInclusive<u32> = 1..=VERSION;
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
@@ -117,6 +120,10 @@ enum Payload {
 }
 
 impl Members {
+    pub fn has(&self, node: NodeId) -> bool {
+        self.all.contains_key(&node)
+    }
+
     /// Where the voters are, other than `own`.
     pub fn other_voters(&self, own: NodeId) -> Vec<SocketAddr> {
         let others = self.voters.iter().flatten().filter(|id| **id != own);

@@ -85,7 +85,7 @@ pub fn messages(command: Command) -> Vec<Vec<u8>> {
 pub fn read_snapshot(body: &[u8]) -> Option<Vec<Command>> {
     drop(Backup::decode(body));
     Some(
-        Backup::decode(&Backup::seal(body))
+        Backup::decode(&[&Backup::head(xxhash_rust::xxh3::xxh3_128(body)), body].concat())
             .ok()?
             .0
             .into_iter()

@@ -99,6 +99,11 @@ impl Leadership {
         self.core.state.applied()
     }
 
+    /// Whether every member can serve a zone from pages. It is `None` while that is not known.
+    pub fn takes_zone_pages(&self) -> Option<bool> {
+        self.core.takes_zone_pages()
+    }
+
     /// Returns once the command is on disk and queries see it.
     pub async fn commit(&self, command: Command) -> Result<(), CommitError> {
         let _waiting = self.core.peers.progress.wait(Instant::now());

@@ -11,23 +11,15 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, OptionalSend, RaftSnapshotBuilder};
 
 use super::disk::Disk;
-use super::format::{SnapshotHead, decode};
-use super::types::{Chunks, LogId, Membership, Snapshot, SnapshotMeta, Types};
-use crate::model::{Command, Records, encode};
+use super::format::SnapshotHead;
+use super::snapshot::Contents;
+use super::types::{LogId, Membership, Snapshot, SnapshotMeta, Types};
+use crate::model::Records;
 use crate::state::{LogFeed, State};
 
 /// What queries see is first put on disk, so that a restart serves no less, unless the disk takes
 /// longer than this.
 const DISK_PATIENCE: Duration = Duration::from_millis(250);
-
-/// The records that a snapshot holds.
-pub fn records_in(chunks: &Chunks) -> io::Result<Records> {
-    let mut records = Records::default();
-    for chunk in chunks {
-        records.apply(Command::Write(decode(chunk)?));
-    }
-    Ok(records)
-}
 
 pub struct Machine {
     disk: Arc<Disk>,
@@ -49,7 +41,7 @@ impl Machine {
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Chunks;
+    type SnapshotData = Contents;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
@@ -87,12 +79,18 @@ impl RaftStateMachine<Types> for Machine {
         }
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMeta, chunks: Chunks) -> io::Result<()> {
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        contents: Contents,
+    ) -> io::Result<()> {
         let head = SnapshotHead::from(meta);
         let load = move |disk: &Disk| {
-            let records = records_in(&chunks)?;
-            disk.save_snapshot(&head, &chunks)?;
-            Ok(records)
+            let records = match contents {
+                Contents::File(file) => disk.records_in(&file)?,
+                Contents::Memory(records) => records,
+            };
+            disk.save_snapshot(head, &records).map(|()| records)
         };
         let records = self.disk.run(load).await?;
         self.meta = meta.clone();
@@ -102,7 +100,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        let Some((head, snapshot)) = self.disk.run(Disk::snapshot).await? else {
+        let Some((head, snapshot)) = self.disk.snapshot() else {
             return Ok(None);
         };
         let meta = head.try_into()?;
@@ -117,18 +115,14 @@ pub struct Builder {
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = Chunks;
+    type SnapshotData = Contents;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (head, records) = (SnapshotHead::from(&self.meta), self.records.clone());
-        let build = move |disk: &Disk| {
-            let chunks = records.to_batches().map(|batch| encode(&batch)).collect();
-            disk.save_snapshot(&head, &chunks)?;
-            Ok(chunks)
-        };
+        let save = move |disk: &Disk| disk.save_snapshot(head, &records).map(|()| records);
         Ok(Snapshot {
             meta: self.meta.clone(),
-            snapshot: self.disk.run(build).await?,
+            snapshot: Contents::Memory(self.disk.run(save).await?),
         })
     }
 }

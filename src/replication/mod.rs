@@ -1,4 +1,4 @@
-//! Makes changes durable and ordered: an openraft group, with its log and snapshots in redb.
+//! Makes changes durable and ordered: an openraft group, with its log in redb.
 //! [Mirrors](mirror) follow it without being members.
 //!
 //! openraft's types stay inside this module, and out of the bytes on disk and on the wire.
@@ -26,8 +26,10 @@ mod outage;
 mod peer;
 mod progress;
 mod recovery;
+mod releases;
 mod renewal;
 mod shared;
+mod snapshot;
 mod status;
 mod steering;
 mod submit;
@@ -58,7 +60,7 @@ pub use mirror::{Answers, Claim, Followers, Mirror, MirrorOptions, ParentStatus,
 pub use outage::Outage;
 pub use peer::{Certificates, Holder, Tls};
 pub use progress::Readings;
-pub use recovery::Recovery;
+pub use recovery::{FirstOpening, Recovery};
 pub use renewal::Successor;
 pub use status::{GroupStatus, MemberStatus, Role};
 pub use steering::{Greeting, Guidance, Heard};
@@ -148,7 +150,7 @@ impl Replica {
     /// Opens the data directory. On return `state` holds the last applied records, whether or not
     /// there is a leader.
     pub async fn open(options: Options, state: Arc<State>) -> Result<Self, OpenError> {
-        let disk = Disk::open_aside(&options.directory).await?;
+        let disk = Disk::open_aside(&options.directory, None).await?;
         Self::start(disk, options, state).await
     }
 
@@ -179,7 +181,7 @@ impl Replica {
             .for_each(|id| state.set_history(id.into()));
         let machine = machine::Machine::new(Arc::clone(&disk), Arc::clone(&state));
         let log = log::Log::new(disk.clone()).map_err(|e| OpenError::io(&options.directory, e))?;
-        let network = peer::Network(peers.clone());
+        let network = peer::Network(peers.clone(), Arc::clone(&disk));
         let raft = Raft::new(peers.node, Arc::new(config()), network, log, machine).await;
         let raft = raft.map_err(|cause| damaged(&cause))?;
         // The group may have acknowledged these entries, and this node cannot tell yet.
@@ -189,6 +191,10 @@ impl Replica {
         if unapplied.iter().any(format::Entry::is_irreplaceable) {
             state.doubt_domains();
         }
+        drop(unapplied);
+        let loading = Arc::clone(&state);
+        let loaded = tokio::task::spawn_blocking(move || loading.finish_loading()).await;
+        loaded.map_err(|cause| damaged(&cause))?;
         let core = Core::new(raft, disk, peers, state, options, member);
         core.guidance.store(Guidance::unknown(is_steered).into());
 

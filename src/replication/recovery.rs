@@ -5,22 +5,22 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::disk::{Disk, LogChange, Opening};
 use super::format::Entry;
 use super::types::{GroupId, Member};
-use super::{OpenError, Options, Replica, data_dir, lock, machine};
+use super::{OpenError, Options, Replica, data_dir, lock};
 use crate::model::{Command, Records, encode};
 use crate::source::{Fingerprint, fingerprint};
-use crate::state::State;
+use crate::state::{Preview, State};
 
 /// How long queries wait for a directory to open, and then for what can be read of a bad one.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -77,19 +77,20 @@ struct Remains {
 
 fn salvage(directory: &Path) -> Option<Remains> {
     let (disk, mut remains) = (Disk::remains_in(directory)?, Remains::default());
-    let mut after = Bound::Unbounded;
-    if let Some((head, chunks)) = disk.snapshot().ok()? {
-        remains.records = machine::records_in(&chunks).ok()?;
-        remains.other_voters = head.members.other_voters(disk.node());
-        after = head.last.map_or(after, |last| Bound::Excluded(last.index));
+    let mut last = None;
+    if let Some(snapshot) = disk.load_snapshot(directory, |_, _, _| Ok(())).ok()? {
+        remains.records = snapshot.records;
+        remains.other_voters = snapshot.head.members.other_voters(disk.node());
+        last = snapshot.head.last.map(|last| last.index);
     }
-    for entry in disk.entries((after, Bound::Unbounded), usize::MAX).ok()? {
+    let take = |entry: Entry| {
         if let Some(members) = entry.members() {
             remains.other_voters = members.other_voters(disk.node());
         } else if let Some(command) = entry.into_command() {
             remains.records.apply(command);
         }
-    }
+    };
+    disk.for_each_after(last, take).ok()?;
     Some(remains)
 }
 
@@ -120,9 +121,39 @@ pub(super) async fn found_with(
     (written.await).map_err(|cause| OpenError::io(&options.directory, cause))
 }
 
+/// A data directory that is being opened at the start.
+pub struct FirstOpening {
+    opening: Opening,
+    preview: oneshot::Receiver<Preview>,
+    deadline: Instant,
+}
+
+impl FirstOpening {
+    pub fn begin(directory: &Path, wants_preview: bool) -> Self {
+        let (previewer, preview) = oneshot::channel();
+        Self {
+            opening: Disk::open_aside(directory, wants_preview.then_some(previewer)),
+            deadline: Instant::now() + OPEN_TIMEOUT,
+            preview,
+        }
+    }
+
+    /// What can be served while the rest is loaded. A directory without a snapshot file has none.
+    pub async fn preview(&mut self) -> Option<Preview> {
+        let preview = timeout_at(self.deadline, &mut self.preview).await;
+        self.preview.close();
+        preview.ok()?.ok()
+    }
+}
+
 impl Replica {
     /// Like [`Self::open`], but after an error that `is_bearable`, the log is kept in memory.
     pub async fn open_or_stand_in(
+        FirstOpening {
+            mut opening,
+            deadline,
+            ..
+        }: FirstOpening,
         options: Options,
         state: Arc<State>,
         is_bearable: impl Fn(&OpenError) -> bool,
@@ -134,8 +165,7 @@ impl Replica {
             opening: None,
             damaged: None,
         };
-        let mut opening = Disk::open_aside(&directory);
-        let opened = match timeout(OPEN_TIMEOUT, &mut opening).await {
+        let opened = match timeout_at(deadline, &mut opening).await {
             Ok(opened) => opened,
             Err(_) if is_bearable(&OpenError::Slow(directory.clone())) => {
                 recovery.opening = Some(opening);
@@ -188,7 +218,7 @@ impl Recovery {
                 let now = Some(list(directory).await);
                 // Somebody may be in the middle of moving its files.
                 if now == last && now != self.damaged {
-                    self.opening = Some(Disk::open_aside(directory));
+                    self.opening = Some(Disk::open_aside(directory, None));
                 }
                 last = now;
             }

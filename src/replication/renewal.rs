@@ -31,7 +31,7 @@ impl Replica {
         let (records, old) = (applied.whole(), Arc::clone(&self.core.disk));
         let replace = move || {
             let saved = match applied.serves_domains() {
-                true => old.keep_file(GIVEN_UP, &Backup::encode(&applied.served))?,
+                true => old.keep_file(GIVEN_UP, |file| Backup::write(&applied.served, file))?,
                 false => None,
             };
             Ok((old.successor()?, saved))

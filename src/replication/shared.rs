@@ -37,6 +37,8 @@ pub struct Core {
     join_error: Mutex<Option<String>>,
     /// When a leader last refused this node because it is no member any more.
     pub turned_away_at: Mutex<Option<Instant>>,
+    /// When this node, as leader, last had to put off a node of an earlier release.
+    pub earlier_release_asked_at: Mutex<Option<Instant>>,
     /// Held by the leader through each change of membership.
     pub managing: tokio::sync::Mutex<()>,
     pub guidance: ArcSwap<Guidance>,
@@ -73,6 +75,7 @@ impl Core {
             term_began: Mutex::new((0, Instant::now())),
             join_error: Mutex::default(),
             turned_away_at: Mutex::default(),
+            earlier_release_asked_at: Mutex::default(),
             managing: Default::default(),
             guidance: ArcSwap::from_pointee(Guidance::unknown(false)),
             seeds: Mutex::default(),

@@ -24,7 +24,7 @@ struct Fresh;
 impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let directory = tempdir().unwrap();
-        let disk = Arc::new(Disk::open(directory.path()).unwrap());
+        let disk = Arc::new(Disk::open(directory.path(), None).unwrap());
         let state = State::new(Default::default());
         Ok((
             directory,
@@ -93,7 +93,7 @@ async fn what_was_applied_before_a_kill_is_served_before_any_election() {
 
     // A node that may not stand for election can apply only what it knows to be committed.
     let killed = copy_of(directory.path());
-    let disk = Arc::new(Disk::open(killed.path()).unwrap());
+    let disk = Arc::new(Disk::open(killed.path(), None).unwrap());
     let state = State::new(Default::default());
     let store = Arc::clone(state.store());
     let (id, log) = (disk.node(), Log::new(disk.clone()).unwrap());
@@ -104,7 +104,7 @@ async fn what_was_applied_before_a_kill_is_served_before_any_election() {
     let raft = Raft::new(
         id,
         config,
-        peer::Network(Peers::new(id, None, None, None)),
+        peer::Network(Peers::new(id, None, None, None), disk.clone()),
         log,
         Machine::new(disk, state),
     );
@@ -154,7 +154,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
     let copy = copy_of(directory.path());
     let start = (Bound::Unbounded, Bound::Included(2));
     assert!(
-        Disk::open(copy.path())
+        Disk::open(copy.path(), None)
             .unwrap()
             .entries(start, usize::MAX)
             .unwrap()
@@ -165,7 +165,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
 #[tokio::test]
 async fn installing_a_snapshot_changes_only_what_differs() {
     let directory = tempdir().unwrap();
-    let disk = Arc::new(Disk::open(directory.path()).unwrap());
+    let disk = Arc::new(Disk::open(directory.path(), None).unwrap());
     let state = State::new(Default::default());
     let store = Arc::clone(state.store());
     let (sender, events) = std::sync::mpsc::channel();
@@ -176,10 +176,10 @@ async fn installing_a_snapshot_changes_only_what_differs() {
         for name in names {
             records.apply(service(name));
         }
-        let chunks = records.to_batches().map(|batch| encode(&batch)).collect();
+        let contents = snapshot::Contents::Memory(records);
         events.try_iter().count();
         let meta = types::SnapshotMeta::default();
-        machine.install_snapshot(&meta, chunks).await.unwrap();
+        machine.install_snapshot(&meta, contents).await.unwrap();
     }
     assert!(events.try_iter().eq(["shop/gone", "shop/new"]));
     assert!(has(&store, "kept") && has(&store, "new") && !has(&store, "gone"));
@@ -225,8 +225,8 @@ async fn a_newer_or_damaged_directory_is_refused_and_left_untouched() {
     let cases: [(&str, Damage, &str); 6] = [
         (
             "format",
-            |bytes| *bytes = b"3\n".into(),
-            "has format version 3",
+            |bytes| *bytes = b"4\n".into(),
+            "has format version 4",
         ),
         ("format", |bytes| bytes.clear(), "is damaged"),
         ("raft.redb", |bytes| flip_needles(bytes), "is damaged"),
@@ -272,7 +272,7 @@ fn the_bytes_of_format_one_do_not_change() {
         .unwrap()
         .object
         .unwrap();
-    changes.push(Change::Put(ObjectId::new("a/b/c"), pod));
+    changes.push(Change::put(&ObjectId::new("a/b/c"), &pod));
     for host in [
         Host::Address([192, 0, 2, 2].into()),
         Host::Name("h".parse().unwrap()),
@@ -291,10 +291,7 @@ fn the_bytes_of_format_one_do_not_change() {
             target_strip: 5,
             group: "g".into(),
         };
-        changes.push(Change::Put(
-            entry.id(),
-            Arc::new(Object::Domain(Box::new(entry))),
-        ));
+        changes.push(Change::put(&entry.id(), &Object::Domain(Box::new(entry))));
     }
     let position = types::LogId::new(types::Vote::new(1, 2.into()).leader_id, 3);
     let entry = types::Entry {

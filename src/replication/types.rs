@@ -7,6 +7,7 @@ use openraft::type_config::alias;
 use serde::{Deserialize, Serialize};
 
 use super::machine::Machine;
+use super::snapshot::Contents;
 use crate::model::Command;
 
 openraft::declare_raft_types!(pub Types: D = Command, R = (), NodeId = NodeId, Node = Member);
@@ -19,10 +20,7 @@ pub type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, NodeId>;
 pub type Entry = openraft::Entry<LeaderId, openraft::EntryPayload<Command, NodeId, Member>>;
 pub type Membership = alias::StoredMembershipOf<Types>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
-pub type Snapshot = alias::SnapshotOf<Types, Chunks>;
-
-/// A snapshot's contents: encoded batches that build the records from nothing.
-pub type Chunks = Vec<Vec<u8>>;
+pub type Snapshot = alias::SnapshotOf<Types, Contents>;
 
 /// Random, and kept in the data directory: a node that lost its disk is another node to raft,
 /// whatever its name.

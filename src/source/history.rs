@@ -28,12 +28,12 @@ impl History {
     pub(super) fn expired(self, records: &Records, now: Timestamp) -> Vec<ObjectId> {
         let pods = records.objects(&Pod::source());
         let mut deleted: Vec<_> = pods
-            .filter_map(|(id, object)| Some((object.pod()?.deleted?, id)))
+            .filter_map(|object| Some((object.pod()?.deleted?, object.id())))
             .collect();
         deleted.sort_unstable_by_key(|(at, _)| *at);
         let too_old = deleted.partition_point(|(at, _)| now.since(*at) >= self.retention);
         let expired = &deleted[..too_old.max(deleted.len().saturating_sub(self.count))];
-        expired.iter().map(|(_, id)| (*id).clone()).collect()
+        expired.iter().map(|(_, id)| ObjectId::new(id)).collect()
     }
 }
 

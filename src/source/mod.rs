@@ -35,10 +35,10 @@ pub use history::{History, WithHistory};
 pub use kubernetes::{ENDPOINT_SLICE, Intake, NAMESPACE};
 pub use members::{MemberOptions, MemberSink, Members, Roster};
 pub use pod::{POD, PodIndex};
-pub use publisher::{Publisher, Sink, SinkError, Wanted};
+pub use publisher::{Changes, Publisher, Sink, SinkError, Wanted};
 pub use report::{Problem, Report};
 
-use crate::model::{Object, SourceId, Timestamp, quoted};
+use crate::model::{Object, Packed, SourceId, Timestamp, quoted};
 
 /// Every kind that is watched in an API server and read from manifests.
 pub const KINDS: [&Kind; 5] = [
@@ -105,6 +105,10 @@ impl Conversion {
             problem: None,
             triggered_at: None,
         })
+    }
+
+    fn packed(&self, id: &str) -> Option<Packed> {
+        Some(Packed::new(id, self.object.as_deref()?))
     }
 
     fn rejected(cause: impl Display) -> Self {

@@ -1,13 +1,12 @@
 //! Commits what differs between a source and the records.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Report;
 use crate::model::{
-    Batch, Change, Interval, Object, ObjectId, Operation, Records, SourceVersion, Timestamp,
+    Batch, Change, Interval, ObjectId, Operation, Packed, Records, SourceVersion, Timestamp,
 };
 
 /// While nothing changes, the log says at most this often that a source is still current.
@@ -19,6 +18,12 @@ pub trait Sink: Send + Sync {
     /// The records with every committed batch applied.
     fn records(&self) -> Records;
     async fn commit(&self, batch: Batch) -> Result<(), SinkError>;
+
+    /// Whether everyone who gets these batches can serve a zone from [pages](crate::model::pages).
+    /// It is `None` while that is not known.
+    fn takes_zone_pages(&self) -> Option<bool> {
+        Some(true)
+    }
 }
 
 /// The sink takes no more batches. A source must start again from its list.
@@ -28,7 +33,27 @@ pub struct SinkError(pub Box<dyn std::error::Error + Send + Sync>);
 
 /// The desired state of some objects. `None` means that the object should not exist, and objects
 /// that are not listed are left alone.
-pub type Wanted = BTreeMap<ObjectId, Option<Arc<Object>>>;
+pub type Wanted = BTreeMap<ObjectId, Option<Packed>>;
+
+/// The same in less memory. No id comes twice, and the objects are written in their order.
+#[derive(Default)]
+pub struct Changes {
+    pub puts: Vec<Packed>,
+    pub deletes: Vec<ObjectId>,
+}
+
+impl From<Wanted> for Changes {
+    fn from(wanted: Wanted) -> Self {
+        let mut changes = Self::default();
+        for (id, object) in wanted {
+            match object {
+                Some(object) => changes.puts.push(object),
+                None => changes.deletes.push(id),
+            }
+        }
+        changes
+    }
+}
 
 /// One source's access to the sink.
 pub struct Publisher<'a> {
@@ -48,17 +73,8 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    /// Every object of the source that is held now.
-    pub(super) fn held(&self) -> BTreeMap<ObjectId, Arc<Object>> {
-        let records = self.sink.records();
-        let objects = records.objects(&self.report.source);
-        objects.map(|(id, o)| (id.clone(), o.clone())).collect()
-    }
-
-    /// The same as a lookup, which copies nothing. It does not see later commits.
-    pub(super) fn lookup(&self) -> impl Fn(&ObjectId) -> Option<Arc<Object>> + Send + use<> {
-        let (records, source) = (self.sink.records(), self.report.source.clone());
-        move |id| records.get(&source, id).cloned()
+    pub(super) fn takes_zone_pages(&self) -> Option<bool> {
+        self.sink.takes_zone_pages()
     }
 
     /// The records of every source, as they are now.
@@ -66,13 +82,11 @@ impl<'a> Publisher<'a> {
         self.sink.records()
     }
 
-    /// The held objects that `keep` does not take, as wanted gone.
-    pub fn all_but(&self, keep: impl Fn(&ObjectId) -> bool) -> Wanted {
+    /// The ids of the held objects that `keep` does not take.
+    pub fn all_but(&self, keep: impl Fn(&str) -> bool) -> Vec<ObjectId> {
         let records = self.sink.records();
-        let gone = records
-            .objects(&self.report.source)
-            .filter(|(id, _)| !keep(id));
-        gone.map(|(id, _)| (id.clone(), None)).collect()
+        let ids = records.objects(&self.report.source).map(Packed::id);
+        ids.filter(|id| !keep(id)).map(ObjectId::new).collect()
     }
 
     /// Returns once every earlier commit, awaited or not, is in the records.
@@ -108,7 +122,7 @@ impl<'a> Publisher<'a> {
     /// `synced_at`, and returns what was done.
     pub async fn publish(
         &self,
-        wanted: Wanted,
+        wanted: impl Into<Changes>,
         synced_at: Timestamp,
         version: Option<SourceVersion>,
     ) -> Result<Vec<Operation>, SinkError> {
@@ -127,32 +141,46 @@ impl<'a> Publisher<'a> {
     /// The same for changes that are known to have happened in `seen`.
     pub(super) async fn publish_within(
         &self,
-        wanted: Wanted,
+        wanted: impl Into<Changes>,
         seen: Interval,
         version: Option<SourceVersion>,
     ) -> Result<Vec<Operation>, SinkError> {
         let (source, synced_at) = (&self.report.source, seen.by);
         let records = self.sink.records();
-        let mut changes = Vec::new();
-        for (id, object) in wanted {
-            let old = records.get(source, &id);
-            changes.push(match (old, Object::successor(object, old, seen)) {
-                (None, Some(new)) => (Operation::Add, Change::Put(id, new)),
-                (Some(old), Some(new)) if *old != new => (Operation::Update, Change::Put(id, new)),
-                (Some(_), None) => (Operation::Delete, Change::Delete(id)),
-                _ => continue,
-            });
-        }
+        let Changes {
+            mut puts,
+            mut deletes,
+        } = wanted.into();
+        let mut operations = Vec::new();
+        puts.retain_mut(|new| {
+            let old = records.get(source, new.id());
+            let next = Packed::successor(Some(new.clone()), old, seen);
+            let next = next.filter(|next| old != Some(next));
+            let operation = old.map_or(Operation::Add, |_| Operation::Update);
+            operations.extend(next.is_some().then_some(operation));
+            next.map(|next| *new = next).is_some()
+        });
+        deletes.retain(|id| {
+            let old = records.get(source, id.as_str());
+            // A deleted pod stays.
+            let remains = Packed::successor(None, old, seen);
+            if let Some(remains) = remains.as_ref().filter(|it| old != Some(it)) {
+                puts.push(remains.clone());
+                operations.push(Operation::Update);
+            }
+            old.is_some() && remains.is_none()
+        });
+        operations.extend(deletes.iter().map(|_| Operation::Delete));
         let recent = |last: Timestamp| synced_at.since(last).max(last.since(synced_at)) < HEARTBEAT;
         let again = self.has_published.swap(true, Ordering::Relaxed);
-        if again && changes.is_empty() && records.synced_at(source).is_some_and(recent) {
+        if again && operations.is_empty() && records.synced_at(source).is_some_and(recent) {
             return Ok(Vec::new());
         }
         drop(records);
 
         // Deletes go last, so that a service whose object was replaced is never without one.
-        changes.sort_by_key(|(operation, _)| *operation == Operation::Delete);
-        let (operations, changes): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
+        let changes =
+            (puts.into_iter().map(Change::Put)).chain(deletes.into_iter().map(Change::Delete));
         let mut pending = operations.iter();
         for batch in Batch::pack(source, changes, Some(synced_at), version) {
             let (count, started) = (batch.changes.len(), Instant::now());

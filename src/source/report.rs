@@ -120,23 +120,23 @@ impl Report {
         }
     }
 
-    pub fn set_problem(&self, id: &ObjectId, cause: Option<&str>) {
+    pub fn set_problem(&self, id: &str, cause: Option<&str>) {
         let mut state = self.state();
         match cause {
             None => drop(state.problems.remove(id)),
             Some(cause) if state.problems.get(id).is_some_and(|known| known == cause) => {}
             Some(cause) => {
-                tracing::warn!(source = %self.source, object = id.as_str(), cause, "rejected");
+                tracing::warn!(source = %self.source, object = id, cause, "rejected");
                 self.metrics.rejections.inc();
-                state.problems.insert(id.clone(), cause.to_owned());
+                state.problems.insert(ObjectId::new(id), cause.to_owned());
             }
         }
         self.metrics.problems.set(state.problems.len() as i64);
     }
 
-    pub fn retain_problems(&self, mut keep: impl FnMut(&ObjectId) -> bool) {
+    pub fn retain_problems(&self, mut keep: impl FnMut(&str) -> bool) {
         let mut state = self.state();
-        state.problems.retain(|id, _| keep(id));
+        state.problems.retain(|id, _| keep(id.as_str()));
         self.metrics.problems.set(state.problems.len() as i64);
     }
 }

@@ -5,6 +5,7 @@
 //! On a mirror, the [parent's records](parent) take the place of the log's.
 
 mod feed;
+mod loading;
 mod parent;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use arc_swap::ArcSwap;
 
 pub use feed::LogFeed;
+pub use loading::Preview;
 pub use parent::{Origin, Shown};
 
 use crate::history::{History, Past};
@@ -140,6 +142,8 @@ struct Inner {
     recorder: Option<Arc<History>>,
     /// Passes them on to mirrors. It is `None` on a node that nobody can follow.
     relay: Option<parent::Relay>,
+    /// While a stored log is [loaded](loading), the records that the store has.
+    loading: Option<Records>,
 }
 
 impl Inner {
@@ -154,14 +158,12 @@ impl Inner {
                 index: 0,
             },
         });
-        let shared = Moment {
-            history: self.history,
-            index: self.index,
-        };
-        let (synced, moment) = (self.synced(), self.own_moment.unwrap_or(shared));
+        let (synced, moment) = (self.synced(), self.moment());
         // Read first, so that nobody has had the new answer before the time that it is dated at.
         let now = SystemTime::now().into();
-        self.writer.apply(deltas, synced, moment);
+        if self.loading.is_none() {
+            self.writer.apply(deltas, synced, moment);
+        }
         if let Some(recorder) = &self.recorder {
             recorder.record(deltas, (&self.served, synced), now);
         }
@@ -176,18 +178,26 @@ impl Inner {
         }
     }
 
+    fn moment(&self) -> Moment {
+        let (history, index) = (self.history, self.index);
+        self.own_moment.unwrap_or(Moment { history, index })
+    }
+
+    fn synced(&self) -> Synced {
+        self.synced_with(&self.served, self.caught_up, self.doubts_domains)
+    }
+
     /// An early part of the log says nothing of what exists now, so until the node has caught up,
     /// only the sources that it follows alone count.
-    fn synced(&self) -> Synced {
+    fn synced_with(&self, served: &Records, caught_up: bool, doubts_domains: bool) -> Synced {
         let has_synced = |source: &SourceId| {
-            (self.caught_up || self.own.contains_key(source))
-                && self.served.synced_at(source).is_some()
+            (caught_up || self.own.contains_key(source)) && served.synced_at(source).is_some()
         };
-        let is_fed = self.caught_up || self.own.keys().any(has_synced);
+        let is_fed = caught_up || self.own.keys().any(has_synced);
         let holds_domains = self.own.contains_key(&DomainEntry::source());
         Synced {
-            domains: match (self.caught_up || self.refuses_domains, holds_domains) {
-                (true, false) if !self.doubts_domains => Domains::Whole,
+            domains: match (caught_up || self.refuses_domains, holds_domains) {
+                (true, false) if !doubts_domains => Domains::Whole,
                 (false, false) => Domains::Unknown,
                 _ => Domains::Partial,
             },
@@ -257,6 +267,7 @@ impl State {
                 own_moment: None,
                 recorder: None,
                 relay: None,
+                loading: None,
             }),
             published: ArcSwap::default(),
         })

@@ -65,7 +65,7 @@ impl State {
     pub fn follow(&self, records: Records, mut deltas: Vec<Delta>, origin: Origin) {
         self.change(|state| {
             state.take_from_parent(records, origin);
-            deltas.retain(|delta| !state.own.contains_key(&*delta.key.source));
+            deltas.retain(|delta| !state.own.contains_key(&*delta.source));
             state.served = state.replicated_with_own();
             state.show(&deltas);
         });

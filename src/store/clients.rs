@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::view::View;
 use super::{PodRef, Snapshot, Viewer};
-use crate::model::Timestamp;
+use crate::model::{PodView, Timestamp};
 
 /// Among more starting pods than this, one is taken to be favoured by some rule.
 const MAX_STARTING: usize = 128;
@@ -15,17 +15,13 @@ impl Snapshot<'_> {
     /// The pod that a client is, unless that is in doubt: its address is a node's, or two pods have it.
     pub fn pod_of(&self, client: IpAddr) -> Option<&PodRef> {
         let only = self.view.pods.holders(client.to_canonical()).exactly_one();
-        only.ok().filter(|pod| !pod.host_network)
+        only.ok().filter(|pod| !pod.view().host_network)
     }
 
     /// Whose rules hold for a client. `is_trusted` is asked only if no pod has the address as its own.
     pub fn viewer(&self, client: IpAddr, is_trusted: impl FnOnce() -> bool) -> Viewer<'_> {
-        let own = self
-            .view
-            .pods
-            .holders(client)
-            .filter(|pod| !pod.host_network);
-        let mut namespaces = own.map(|pod| pod.namespace());
+        let pods = self.view.pods.holders(client).map(PodRef::view);
+        let mut namespaces = pods.filter(|pod| !pod.host_network).map(PodView::namespace);
         match namespaces.next() {
             Some(first) if namespaces.all(|other| other == first) => Viewer::Pod(first),
             None if is_trusted() => Viewer::Trusted,
@@ -37,10 +33,11 @@ impl Snapshot<'_> {
     /// have it now, or it is no node's and a pod that would get more has yet to report its own.
     pub fn may_soon_know(&self, client: IpAddr) -> bool {
         let View { pods, rules, .. } = &**self.view;
-        let matters =
-            |(count, pod): (_, &PodRef)| count == MAX_STARTING || rules.favour(pod.namespace());
+        let matters = |(count, pod): (_, &PodRef)| {
+            count == MAX_STARTING || rules.favour(pod.view().namespace())
+        };
         match pods.holders(client).next() {
-            Some(pod) => !pod.host_network,
+            Some(pod) => !pod.view().host_network,
             None => pods.starting().enumerate().any(matters),
         }
     }

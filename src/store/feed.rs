@@ -1,27 +1,28 @@
 //! The feed of added, updated and deleted services.
 
-use std::sync::Arc;
-
 use super::{Service, ServiceRef};
-use crate::model::ServiceKey;
+use crate::model::{Cluster, Platform, ServiceKey, ServiceKeyRef};
 
 /// A change to one service. Queries already see it when a subscriber is called.
 #[derive(Debug, Clone)]
 pub struct Event {
-    key: ServiceKey,
-    pub(super) old: Option<Arc<Service>>,
-    pub(super) new: Option<Arc<Service>>,
+    pub(super) old: Option<Service>,
+    pub(super) new: Option<Service>,
 }
 
 impl Event {
     /// There is no event if the two are equal.
-    pub(super) fn between(old: Option<Arc<Service>>, new: Option<Arc<Service>>) -> Option<Self> {
-        let key = new.as_ref().or(old.as_ref())?.key().clone();
-        (old != new).then_some(Self { key, old, new })
+    pub(super) fn between(old: Option<Service>, new: Option<Service>) -> Option<Self> {
+        (old != new).then_some(Self { old, new })
     }
 
-    pub fn key(&self) -> &ServiceKey {
-        &self.key
+    pub(super) fn key_ref(&self) -> ServiceKeyRef<'_> {
+        let none = ServiceKeyRef::lowest(&Cluster::Local, Platform::Bcs, &[]);
+        (self.new.as_ref().or(self.old.as_ref())).map_or(none, Service::key)
+    }
+
+    pub fn key(&self) -> ServiceKey {
+        self.key_ref().to_key()
     }
 
     /// The service as it was, unless it is new.

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::shards::Shards;
 use super::stamps::{Stamps, Topic};
 use super::{Store, Synced, Writer};
 use crate::model::Delta;
@@ -11,7 +12,7 @@ impl Writer {
     pub fn fork(&self) -> Self {
         let mut view = self.view.clone();
         let store = Arc::new(Store {
-            services: moka::sync::Cache::builder().build_with_hasher(Default::default()),
+            services: Shards::new(),
             view: Arc::new(view.clone()).into(),
             stamps: Stamps::new(view.generation),
             written: Default::default(),

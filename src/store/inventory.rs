@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::journal::{Journal, Revision};
-use super::view::View;
+use super::view::{ByKey, View};
 use super::{PodFilter, PodRef, ServiceRef, Synced};
-use crate::model::{Cluster, Platform, ServiceKey, entries_from};
+use crate::model::{Cluster, Label, Platform, ServiceKey, ServiceKeyRef};
 
 /// How many services of a claimed namespace are looked at for one that is its own.
 const MAX_NEIGHBOURS: usize = 16;
@@ -33,9 +33,9 @@ impl Inventory {
     /// In the order of their keys, from the one after `last`.
     pub fn services(&self, last: Option<ServiceKey>) -> impl Iterator<Item = ServiceRef<'_>> {
         let start = last.unwrap_or(ServiceKey::lowest(Cluster::Local, Platform::Bcs, None));
-        let later =
-            entries_from(&self.0.by_namespace, &start).skip_while(move |(key, _)| **key == start);
-        later.map(|(_, service)| ServiceRef::borrowed(service))
+        let later = self.0.services_from(start.as_ref());
+        let later = later.skip_while(move |service| service.key() == start.as_ref());
+        later.map(ServiceRef::borrowed)
     }
 
     /// In the order of their ids, from the one after `last`.
@@ -53,19 +53,16 @@ impl Inventory {
     /// The services that only objects of other namespaces claim, each with whether the claimed
     /// namespace is one of its cluster. Where Namespaces are not watched, its own services show that.
     pub fn foreign_services(&self) -> impl Iterator<Item = (ServiceRef<'_>, bool)> {
-        self.0.foreign.into_iter().map(|(key, service)| {
-            let namespace = (key.cluster().clone(), key.namespace().clone());
-            let first = ServiceKey::lowest(
-                key.cluster().clone(),
-                Platform::Bcs,
-                Some(key.namespace().clone()),
-            );
-            let is_beside = |other: &ServiceKey| {
-                (other.cluster(), other.namespace()) == (key.cluster(), key.namespace())
+        self.0.foreign.into_iter().map(|(ByKey(service), ())| {
+            let key = service.key();
+            let namespace = (key.cluster.clone(), Label::from_stored(key.namespace));
+            let first = ServiceKeyRef::lowest(key.cluster, Platform::Bcs, key.namespace);
+            let is_beside = |other: ServiceKeyRef<'_>| {
+                (other.cluster, other.namespace) == (key.cluster, key.namespace)
             };
             let exists = self.0.namespaces.get(&namespace).is_some()
-                || (entries_from(&self.0.by_namespace, &first).take(MAX_NEIGHBOURS))
-                    .any(|(other, service)| is_beside(other) && !service.is_foreign());
+                || (self.0.services_from(first).take(MAX_NEIGHBOURS))
+                    .any(|other| is_beside(other.key()) && !other.is_foreign());
             (ServiceRef::borrowed(service), exists)
         })
     }

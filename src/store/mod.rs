@@ -1,10 +1,11 @@
-//! What queries read: services in a moka cache keyed `namespace/name`, their indexes, zones,
+//! What queries read: services in a moka cache, their indexes, zones,
 //! pods, and the latest changes.
 //!
 //! One [`Writer`] changes the store; any number of [`Reader`]s use it without waiting. A reader
 //! notes what it looked at, so that a reply built from it can later be checked for freshness. It
 //! gives out views such as [`ServiceRef`], and never the records as they are laid out here.
 
+mod addresses;
 mod clients;
 mod details;
 mod feed;
@@ -16,11 +17,14 @@ mod reader;
 mod rules;
 mod service;
 mod service_ref;
+mod shards;
 mod sight;
 mod stamps;
+mod unloaded;
 mod view;
 mod writer;
 mod zone;
+mod zones;
 
 use std::sync::Arc;
 
@@ -34,14 +38,16 @@ pub use journal::{Journal, Moment, Revision, Transition};
 pub use pods::{PodFilter, PodRef, Term};
 pub use reader::{Reader, Snapshot};
 pub use rules::{Annotated, Rules, Viewer};
-pub use service_ref::{EndpointRef, LeftOutRef, PortRef, ServiceRef};
+pub use service::Part;
+pub use service_ref::ServiceRef;
 pub use sight::{Seen, Withheld};
 pub use stamps::{Basis, STAMP_SLOTS, StampCopy};
+pub use unloaded::{Lack, ReadParts};
 pub use view::Member;
 pub use writer::Writer;
 pub use zone::ZoneIndex;
 
-use crate::model::ServiceKey;
+pub use crate::model::{EndpointRef, LeftOutRef, PortRef};
 use service::Service;
 
 /// Which kinds of record are known to be complete, now or before a restart. A name that an
@@ -70,8 +76,7 @@ pub enum Domains {
 }
 
 pub struct Store {
-    /// No capacity and no expiry: only the writer removes an entry.
-    services: moka::sync::Cache<ServiceKey, Arc<Service>, foldhash::fast::RandomState>,
+    services: shards::Shards,
     view: ArcSwap<view::View>,
     stamps: stamps::Stamps,
     written: watch::Sender<()>,
@@ -83,7 +88,7 @@ impl Store {
     /// An empty store and its only writer.
     pub fn new() -> (Arc<Self>, Writer) {
         let store = Arc::new(Self {
-            services: moka::sync::Cache::builder().build_with_hasher(Default::default()),
+            services: shards::Shards::new(),
             view: ArcSwap::default(),
             stamps: stamps::Stamps::new(Default::default()),
             written: watch::Sender::default(),

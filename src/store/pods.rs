@@ -3,36 +3,34 @@
 //! That takes 16 bytes an entry, and gives a term's pods in the order of their ids, so a page costs
 //! the same however many match. Every candidate is checked, so hashes may collide.
 
-use std::cmp::Ordering;
 use std::hash::BuildHasher;
 use std::net::IpAddr;
-use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 
-use crate::model::{Object, ObjectId, Ordered, Pod, Selector, Tenancy, Timestamp, entries_from};
+use crate::model::{Ordered, Packed, PodView, Selector, Tenancy, Timestamp, keys_past, ordered_by};
 
 /// How many entries of each index are counted to find the shortest.
 const MAX_COUNTED: usize = 4096;
+/// Every pod is entered under this. Ids begin with the namespace, so that needs no entry of its own.
+const EVERY_POD: Term<&str> = Term::Deleted(false);
 
 /// A pod in the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PodRef(Arc<Object>);
+pub struct PodRef(Packed);
 
 impl PodRef {
-    pub(super) fn new(object: &Arc<Object>) -> Option<Self> {
-        object.pod().map(|_| Self(Arc::clone(object)))
+    pub(super) fn new(object: &Packed) -> Option<Self> {
+        object.is_pod().then(|| Self(object.clone()))
     }
-}
 
-impl Deref for PodRef {
-    type Target = Pod;
+    pub fn id(&self) -> &str {
+        self.0.id()
+    }
 
-    fn deref(&self) -> &Pod {
-        static NONE: LazyLock<Pod> = LazyLock::new(|| Pod::new(ObjectId::new("")));
+    pub fn view(&self) -> PodView<'_> {
         // `new` takes nothing but pods.
-        self.0.pod().unwrap_or_else(|| &NONE)
+        self.0.pod().unwrap_or_default()
     }
 }
 
@@ -52,25 +50,19 @@ pub enum Term<S> {
     Value(S, S),
 }
 
-fn terms_of(pod: &Pod) -> impl Iterator<Item = Term<&str>> {
-    let address = |each: &Tenancy| {
+/// Those that it is entered under.
+fn terms_of(pod: PodView<'_>) -> impl Iterator<Item = Term<&str>> {
+    let address = |each: Tenancy| {
         if each.until.is_none() {
             Term::Holds(each.address)
         } else {
             Term::Held(each.address)
         }
     };
-    let always = [
-        Term::Namespace(pod.namespace()),
-        Term::Node(&*pod.node),
-        Term::Deleted(pod.deleted.is_some()),
-    ];
-    let values = pod
-        .values
-        .iter()
-        .map(|(index, value)| Term::Value(index, value));
-    always
+    let values = (pod.values().iter()).map(|(index, value)| Term::Value(index, value));
+    [EVERY_POD, Term::Node(pod.node())]
         .into_iter()
+        .chain(pod.deleted.map(|_| Term::Deleted(true)))
         .chain(pod.tenancies.iter().map(address))
         .chain(pod.is_starting().then_some(Term::Starting))
         .chain(values)
@@ -102,41 +94,25 @@ pub struct PodFilter {
 
 impl PodFilter {
     /// Leaves `at` aside.
-    pub fn matches(&self, pod: &Pod) -> bool {
+    pub fn matches(&self, pod: PodView<'_>) -> bool {
         let has = |term: &Term<String>| match term.borrowed() {
             Term::Name(name) => pod.name() == name,
+            Term::Namespace(name) => pod.namespace() == name,
+            Term::Deleted(is) => pod.deleted.is_some() == is,
             term => terms_of(pod).contains(&term),
         };
-        self.groups.iter().all(|group| group.iter().any(has)) && self.selector.matches(&pod.labels)
+        self.groups.iter().all(|group| group.iter().any(has)) && self.selector.matches(pod.labels())
     }
 }
 
-/// Without a pod, it comes before all of its term's.
+/// Its pod is read only between entries with the same hash.
 #[derive(Clone)]
-struct Posting(u64, Option<PodRef>);
+struct Posting(u64, ById);
+ordered_by!(Posting, |it| (it.0, &it.1));
 
-impl Ord for Posting {
-    fn cmp(&self, other: &Self) -> Ordering {
-        fn id(posting: &Posting) -> Option<&ObjectId> {
-            posting.1.as_ref().map(|pod| &pod.id)
-        }
-        self.0.cmp(&other.0).then_with(|| id(self).cmp(&id(other)))
-    }
-}
-
-impl PartialOrd for Posting {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Posting {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Posting {}
+#[derive(Clone)]
+struct ById(PodRef);
+ordered_by!(ById, |it| it.0.0.id_bytes());
 
 #[derive(Clone, Default)]
 pub(super) struct Pods {
@@ -151,8 +127,9 @@ impl Pods {
 
     pub fn replace(&mut self, old: Option<&PodRef>, new: Option<&PodRef>) {
         for (pod, is_new) in [(old, false), (new, true)] {
-            for term in pod.into_iter().flat_map(|pod| terms_of(pod)) {
-                let posting = Posting(self.hasher.hash_one(term), pod.cloned());
+            let Some(pod) = pod else { continue };
+            for term in terms_of(pod.view()) {
+                let posting = Posting(self.hasher.hash_one(term), ById(pod.clone()));
                 match is_new {
                     true => self.postings.insert_cow(posting, ()),
                     false => self.postings.remove_cow(&posting),
@@ -161,42 +138,48 @@ impl Pods {
         }
     }
 
-    /// Those that may have `term`, from `start` on.
+    /// Those that may have `term`, and whose ids come after `last`.
     fn candidates<'a>(
         &'a self,
         term: Term<&str>,
-        start: Option<PodRef>,
+        last: &str,
     ) -> impl Iterator<Item = &'a PodRef> + use<'a> {
-        let hash = self.hasher.hash_one(term);
-        let all = entries_from(&self.postings, &Posting(hash, start));
-        all.map_while(move |(posting, ())| posting.1.as_ref().filter(|_| posting.0 == hash))
+        let (hash, prefix) = match term {
+            Term::Namespace(name) => (self.hasher.hash_one(EVERY_POD), format!("{name}/")),
+            term => (self.hasher.hash_one(term), String::new()),
+        };
+        let last = last.max(&prefix).as_bytes();
+        let is_below = |Posting(each, ById(pod)): &Posting| {
+            *each < hash || (*each == hash && pod.0.id_bytes() <= last)
+        };
+        keys_past(&self.postings, &is_below).map_while(move |Posting(each, ById(pod))| {
+            (*each == hash && pod.0.id_bytes().starts_with(prefix.as_bytes())).then_some(pod)
+        })
     }
 
     pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = &PodRef> {
-        self.candidates(Term::Holds(address), None)
-            .filter(move |pod| pod.holds(address))
+        (self.candidates(Term::Holds(address), "")).filter(move |pod| pod.view().holds(address))
     }
 
     pub fn starting(&self) -> impl Iterator<Item = &PodRef> {
-        (self.candidates(Term::Starting, None)).filter(|pod| pod.is_starting())
+        (self.candidates(Term::Starting, "")).filter(|pod| pod.view().is_starting())
     }
 
     /// Every tenancy of an address, with its pod.
-    pub fn tenancies(&self, address: IpAddr) -> impl Iterator<Item = (&PodRef, &Tenancy)> {
-        let pods = [Term::Holds(address), Term::Held(address)]
-            .into_iter()
-            .flat_map(|term| self.candidates(term, None));
-        let all = pods.flat_map(|pod| pod.tenancies.iter().map(move |each| (pod, each)));
+    pub fn tenancies(&self, address: IpAddr) -> impl Iterator<Item = (&PodRef, Tenancy)> {
+        let terms = [Term::Holds(address), Term::Held(address)].into_iter();
+        let pods = terms.flat_map(|term| self.candidates(term, ""));
+        let all = pods.flat_map(|pod| pod.view().tenancies.iter().map(move |each| (pod, each)));
         all.filter(move |(_, each)| each.address == address)
     }
 
     /// The end of a tenancy can be noticed late, but it is no later than the next one's start.
-    fn had(&self, pod: &Pod, address: IpAddr, time: Timestamp) -> bool {
-        let was_followed = |own: &Tenancy| {
-            let follows = |(other, next): (&PodRef, &Tenancy)| {
-                other.id != pod.id
-                    && !other.host_network
-                    && own.gave_way_to(next)
+    fn had(&self, pod: PodView<'_>, address: IpAddr, time: Timestamp) -> bool {
+        let was_followed = |own: Tenancy| {
+            let follows = |(other, next): (&PodRef, Tenancy)| {
+                other.id() != pod.id()
+                    && !other.view().host_network
+                    && own.gave_way_to(&next)
                     && next.since <= time
             };
             own.unseen > 0 && !pod.host_network && self.tenancies(address).any(follows)
@@ -206,7 +189,7 @@ impl Pods {
             .any(|own| own.address == address && own.covers(time) && !was_followed(own))
     }
 
-    fn matches_at(&self, filter: &PodFilter, pod: &Pod, time: Timestamp) -> bool {
+    fn matches_at(&self, filter: &PodFilter, pod: PodView<'_>, time: Timestamp) -> bool {
         let mut addresses = filter
             .groups
             .iter()
@@ -227,32 +210,21 @@ impl Pods {
         filter: &'a PodFilter,
         last: &str,
     ) -> impl Iterator<Item = &'a PodRef> + use<'a> {
-        let start = PodRef(Arc::new(Object::Pod(Pod::new(ObjectId::new(format!(
-            "{last}\0"
-        ))))));
         let lists = |group: &[Term<String>]| {
-            Vec::from_iter(
-                group
-                    .iter()
-                    .map(|term| self.candidates(term.borrowed(), Some(start.clone()))),
-            )
+            Vec::from_iter((group.iter()).map(|term| self.candidates(term.borrowed(), last)))
         };
-        let everything = vec![Term::Deleted(false), Term::Deleted(true)];
         let indexed = filter
             .groups
             .iter()
             .filter(|group| !group.iter().any(|term| matches!(term, Term::Name(_))));
         let shortest = indexed
             .min_by_key(|group| lists(group).into_iter().flatten().take(MAX_COUNTED).count());
-        let merged = lists(shortest.unwrap_or(&everything))
-            .into_iter()
-            .kmerge_by(|a, b| a.id < b.id);
-        let distinct = merged.dedup_by(|a, b| Arc::ptr_eq(&a.0, &b.0));
+        let lists = shortest.map_or_else(|| vec![self.candidates(EVERY_POD, last)], |it| lists(it));
+        let merged = (lists.into_iter()).kmerge_by(|a, b| a.0.id_bytes() < b.0.id_bytes());
+        let distinct = merged.dedup_by(|a, b| a.0.address() == b.0.address());
         distinct.filter(|pod| {
-            filter.matches(pod)
-                && filter
-                    .at
-                    .is_none_or(|time| self.matches_at(filter, pod, time))
+            let pod = pod.view();
+            filter.matches(pod) && (filter.at).is_none_or(|time| self.matches_at(filter, pod, time))
         })
     }
 }

@@ -4,16 +4,17 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::details::Subject;
 use super::sight::Sight;
 use super::stamps::{Basis, Slot, Topic};
-use super::view::{Path, View};
-use super::{Member, PodRef, Rules, ServiceRef, Store, Synced, ZoneIndex};
+use super::view::{ByName, ByNamespaceAndName, Path, View};
+use super::{Lack, Member, PodRef, Rules, Service, ServiceRef, Store, Synced, ZoneIndex};
 use crate::model::{
-    Aspect, Cluster, DomainEntry, Fact, Label, NameRef, Object, ObjectId, ObjectKey, Platform,
-    ServiceKey, ServiceKeyRef, entries_from,
+    Aspect, Cluster, DomainEntry, Fact, Label, NameRef, ObjectId, ObjectKey, Platform, ServiceKey,
+    ServiceKeyRef, entries_from, keys_past,
 };
 
 /// The store at one generation or later. Holding one blocks nobody.
@@ -34,6 +35,7 @@ impl<'a> Snapshot<'a> {
             store: self.store,
             view: &self.view,
             read: RefCell::default(),
+            lack: RefCell::default(),
             sight: None,
         }
     }
@@ -44,23 +46,18 @@ impl<'a> Snapshot<'a> {
 
     /// Every service, whoever may see it. No reply may be built on this, as it is not noted.
     pub fn all_services(&self) -> impl Iterator<Item = ServiceRef<'_>> {
-        let all = self.view.by_namespace.into_iter();
-        all.map(|(_, service)| ServiceRef::borrowed(service))
+        self.view.services().map(ServiceRef::borrowed)
     }
 
-    /// Whether a reply built on `basis` is still right.
+    /// Whether a reply built on `basis` is still right. If so, it moves `basis` up to this snapshot,
+    /// so that until the next change, asking again reads next to nothing.
     pub fn holds(&self, basis: &Basis) -> bool {
-        self.store.stamps.holds(basis)
+        self.store.stamps.renew(basis, self.view.generation)
     }
 
-    /// The same for what was read of pods in this snapshot or an earlier one. It moves `basis` up
-    /// to this snapshot, so until the next write, asking again reads nothing else.
-    pub fn renew(&self, basis: &mut Basis) -> bool {
-        let is_older = basis.generation < self.view.generation;
-        if is_older && self.holds(basis) {
-            basis.generation = self.view.generation;
-        }
-        basis.generation == self.view.generation
+    /// The same for what was read of pods in this snapshot or an earlier one.
+    pub fn still_has(&self, basis: &Basis) -> bool {
+        basis.is_of(self.view.generation) || self.holds(basis)
     }
 }
 
@@ -70,6 +67,7 @@ pub struct Reader<'a> {
     store: &'a Store,
     view: &'a View,
     read: RefCell<SmallVec<[Slot; 4]>>,
+    lack: RefCell<Option<Lack>>,
     pub(super) sight: Option<Sight<'a>>,
 }
 
@@ -89,10 +87,41 @@ impl<'a> Reader<'a> {
 
     /// Everything read so far.
     pub fn basis(&self) -> Basis {
-        Basis {
-            generation: self.view.generation,
-            slots: self.read.borrow().clone(),
+        Basis::new(self.view.generation, &self.read.borrow())
+    }
+
+    fn note_lack(&self, lack: Lack) {
+        let mut known = self.lack.borrow_mut();
+        *known = known.take().max(Some(lack));
+    }
+
+    /// What it was asked for and the store has [yet to load](super::unloaded).
+    pub fn lack(&self) -> Option<Lack> {
+        self.lack.borrow().clone()
+    }
+
+    pub fn is_lacking(&self) -> bool {
+        self.lack.borrow().is_some()
+    }
+
+    /// Notes that the answer rests on all the services being there.
+    pub fn require_services(&self) {
+        if self.view.on_demand.is_some() {
+            self.note_lack(Lack::Services);
         }
+    }
+
+    /// The same for pods.
+    pub fn require_pods(&self) {
+        if self.view.lacks_pods {
+            self.note_lack(Lack::Pods);
+        }
+    }
+
+    /// For the indexes of services.
+    fn indexes(&self) -> &'a View {
+        self.require_services();
+        self.view
     }
 
     /// Every reply depends on this, so reading it is not noted.
@@ -106,12 +135,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn service(&self, key: ServiceKeyRef<'_>) -> Option<ServiceRef<'a>> {
-        if !self.may_exist(Topic::Service(key)) {
-            return None;
-        }
-        let service = match self.store.is_fork {
-            false => self.store.services.get(&key).map(ServiceRef::owned),
-            true => self.view.service(key).map(ServiceRef::borrowed),
+        let may_exist = self.may_exist(Topic::Service(key));
+        let service = match &self.view.on_demand {
+            Some(loaded) => {
+                let service = loaded.get(key).map_err(|lack| self.note_lack(lack));
+                service.ok()?.map(ServiceRef::owned)
+            }
+            None if !may_exist => None,
+            None if self.store.is_fork => self.view.service(key).map(ServiceRef::borrowed),
+            None => self.store.services.get(key).map(ServiceRef::owned),
         };
         service.filter(|service| self.shows_service(service))
     }
@@ -136,35 +168,27 @@ impl<'a> Reader<'a> {
         namespace: &[u8],
         name: Option<&[u8]>,
     ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
-        let view = self.view;
-        let labels = || {
-            Some((
-                Label::from_bytes(namespace)?,
-                name.map_or(Some(None), |name| Label::from_bytes(name).map(Some))?,
-            ))
+        self.note(Topic::Exports(namespace, name));
+        let start = (namespace, name.unwrap_or_default());
+        let is_below = |held: &ByNamespaceAndName| {
+            let key = held.0.key();
+            (key.namespace, key.name) < start
         };
-        let labels = self
-            .may_exist(Topic::Exports(namespace, name))
-            .then(labels)
-            .flatten();
-        self.shown(labels.into_iter().flat_map(move |(namespace, name)| {
-            let start = (
-                namespace.clone(),
-                name.clone().unwrap_or(Label::LOWEST),
-                first_key(&Cluster::Local),
-            );
-            entries_from(&view.exports, &start).map_while(move |((held, called, _), service)| {
-                (*held == namespace && name.as_ref().is_none_or(|name| name == called))
-                    .then_some(ServiceRef::borrowed(service))
-            })
-        }))
+        let later = keys_past(&self.indexes().exports, &is_below).map(|held| &held.0);
+        let namespace = Label::from_bytes(namespace);
+        let name = name.map(Label::from_bytes);
+        let is_it = move |service: &&Service| {
+            let key = service.key();
+            spells(&namespace, key.namespace) && name.iter().all(|name| spells(name, key.name))
+        };
+        self.shown(later.take_while(is_it))
     }
 
-    fn shown<'s, I: Iterator<Item = ServiceRef<'a>>>(
+    fn shown<'s, I: Iterator<Item = &'a Service>>(
         &'s self,
         all: I,
     ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's, I> {
-        all.filter(|service| self.shows_service(service))
+        (all.map(ServiceRef::borrowed)).filter(|service| self.shows_service(service))
     }
 
     /// Whether the details of an aspect are complete. As with [`Self::synced`], this is not noted.
@@ -203,9 +227,14 @@ impl<'a> Reader<'a> {
 
     /// The pods that have this address now.
     pub fn pods_at(&self, address: IpAddr) -> impl Iterator<Item = &'a PodRef> {
+        self.require_pods();
         self.depend_on_pods_at(address);
         let all = self.view.pods.holders(address);
-        all.filter(|pod| self.shows((&Cluster::Local, pod.namespace().as_bytes()), || true))
+        all.filter(|pod| {
+            self.shows((&Cluster::Local, pod.view().namespace().as_bytes()), || {
+                true
+            })
+        })
     }
 
     /// Outdates the reply when a pod that has or gets this address changes.
@@ -222,10 +251,7 @@ impl<'a> Reader<'a> {
         let top = self.may_exist(Topic::Domains(name)).then(|| Path::of(name));
         top.into_iter().flat_map(move |top| {
             let all = entries_from(&view.by_path, &(top.clone(), ObjectId::new("")));
-            all.map_while(move |((path, _), object)| match &**object {
-                Object::Domain(entry) if path.is_in(&top) => Some(&**entry),
-                _ => None,
-            })
+            all.map_while(move |((path, _), object)| object.domain().filter(|_| path.is_in(&top)))
         })
     }
 
@@ -235,16 +261,19 @@ impl<'a> Reader<'a> {
         platform: Platform,
         namespace: &[u8],
     ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
-        let view = self.view;
+        let (view, start) = (
+            self.indexes(),
+            ServiceKeyRef::lowest(cluster, platform, namespace),
+        );
         let exists = self.may_exist(Topic::Services(cluster, platform, namespace));
-        let namespace = exists.then(|| Label::from_bytes(namespace)).flatten();
-        self.shown(namespace.into_iter().flat_map(move |namespace| {
-            let start = ServiceKey::lowest(cluster.clone(), platform, Some(namespace.clone()));
-            let scope = move |key: &ServiceKey| {
-                (key.cluster(), key.platform(), key.namespace()) == (cluster, platform, &namespace)
-            };
-            let all = entries_from(&view.by_namespace, &start);
-            all.map_while(move |(key, service)| scope(key).then_some(ServiceRef::borrowed(service)))
+        let later = exists
+            .then(|| view.services_from(start))
+            .into_iter()
+            .flatten();
+        let namespace = Label::from_bytes(namespace);
+        self.shown(later.take_while(move |service| {
+            let key = service.key();
+            (key.cluster, key.platform) == (cluster, platform) && spells(&namespace, key.namespace)
         }))
     }
 
@@ -254,43 +283,34 @@ impl<'a> Reader<'a> {
         name: &[u8],
     ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a, 's> {
         self.note(Topic::AllServices(Platform::Bcs));
-        let view = self.view;
-        self.shown(Label::from_bytes(name).into_iter().flat_map(move |name| {
-            entries_from(&view.by_name, &(name.clone(), first_key(cluster)))
-                .take_while(move |((held, key), _)| *held == name && key.cluster() == cluster)
-                .map(|(_, service)| ServiceRef::borrowed(service))
-        }))
+        let is_below = |held: &ByName| (held.0.key().name, held.0.cluster()) < (name, cluster);
+        let later = keys_past(&self.indexes().by_name, &is_below).map(|held| &held.0);
+        let name = Label::from_bytes(name);
+        self.shown(
+            later.take_while(move |it| it.cluster() == cluster && spells(&name, it.key().name)),
+        )
     }
 
     pub fn bcs_services(&self, cluster: &'a Cluster) -> impl Iterator<Item = ServiceRef<'a>> {
         self.note(Topic::AllServices(Platform::Bcs));
-        entries_from(&self.view.by_namespace, &first_key(cluster))
-            .take_while(move |(key, _)| key.cluster() == cluster && key.platform() == Platform::Bcs)
-            .map(|(_, service)| ServiceRef::borrowed(service))
-            .filter(|service| self.shows_service(service))
+        let later = self.indexes().services_from(first_key(cluster));
+        self.shown(later.take_while(move |it| it.cluster() == cluster && !it.is_kubernetes()))
     }
 
-    /// The services that were allocated this address, or have an endpoint whose own it is.
-    pub fn services_at(
-        &self,
-        cluster: &'a Cluster,
-        address: IpAddr,
-    ) -> impl Iterator<Item = ServiceRef<'a>> {
+    /// The local services that were allocated this address, or have an endpoint whose own it is.
+    pub fn services_at(&self, address: IpAddr) -> impl Iterator<Item = ServiceRef<'a>> {
         self.note(Topic::Address(address));
-        self.view
-            .services_at(cluster, address)
-            .filter_map(|(key, _)| {
-                self.note(Topic::Service(key.as_ref()));
-                // Not from moka, which may be ahead of the index.
-                self.view.by_namespace.get(key).map(ServiceRef::borrowed)
-            })
-            .filter(|service| self.shows_service(service))
+        let keys = self.indexes().by_address.services_at(address);
+        self.shown(keys.map(|(key, _)| key).dedup().filter_map(|key| {
+            self.note(Topic::Service(key));
+            // Not from moka, which may be ahead of the index.
+            self.view.service(key)
+        }))
     }
 
     /// No reply may be built on this, as it is not noted.
     pub fn all_services(&self) -> impl Iterator<Item = ServiceRef<'a>> {
-        let all = self.view.by_namespace.into_iter();
-        let all = all.map(|(_, service)| ServiceRef::borrowed(service));
+        let all = self.indexes().services().map(ServiceRef::borrowed);
         all.filter(|service| self.aside(|| self.shows_service(service)))
     }
 
@@ -310,11 +330,10 @@ impl<'a> Reader<'a> {
         &self,
         first: Option<&ServiceKey>,
     ) -> impl Iterator<Item = ServiceRef<'a>> + use<'a> {
-        let all = entries_from(
-            &self.view.by_namespace,
-            first.unwrap_or(&first_key(&Cluster::Local)),
-        );
-        all.map(|(_, service)| ServiceRef::borrowed(service))
+        let first = first.map_or(first_key(&Cluster::Local), ServiceKey::as_ref);
+        self.indexes()
+            .services_from(first)
+            .map(ServiceRef::borrowed)
     }
 
     pub fn namespaces(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Label> + use<'a> {
@@ -332,6 +351,11 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn first_key(cluster: &Cluster) -> ServiceKey {
-    ServiceKey::lowest(cluster.clone(), Platform::Bcs, None)
+fn first_key(cluster: &Cluster) -> ServiceKeyRef<'_> {
+    ServiceKeyRef::lowest(cluster, Platform::Bcs, &[])
+}
+
+/// `asked` is `None` for a label of a question that no stored name can have.
+fn spells(asked: &Option<Label>, stored: &[u8]) -> bool {
+    asked.as_ref().is_some_and(|it| it.as_bytes() == stored)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Annotated, Reader, ServiceRef, Viewer};
-use crate::model::{Cluster, Label, ObjectKey};
+use crate::model::{Cluster, Label, ObjectKey, SourceId};
 
 /// A reply that shows more hidden namespaces than this is not reused.
 const MAX_SHOWN: usize = 8;
@@ -134,11 +134,9 @@ impl<'a> Reader<'a> {
         if service.is_foreign() {
             return !sight.withholds;
         }
-        let key = service.key();
-        self.shows((key.cluster(), key.namespace().as_bytes()), || {
-            service
-                .objects()
-                .any(|it| it.source.has_namespaced_objects())
+        let key = service.key_ref();
+        self.shows((key.cluster, key.namespace), || {
+            service.sources().any(SourceId::has_namespaced_objects)
         })
     }
 }

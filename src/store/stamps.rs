@@ -4,12 +4,11 @@
 //! of its last change. The writer stamps a slot *before* it changes what is behind it. Two topics
 //! in one slot cost a needless rebuild, never a stale reply.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
-
-use smallvec::SmallVec;
 
 use crate::model::{Aspect, Cluster, NameRef, Platform, ServiceKeyRef};
 
@@ -65,6 +64,8 @@ pub type StampCopy = Box<dyn AsRef<[AtomicU64]> + Send + Sync>;
 
 pub(super) struct Stamps {
     slots: Box<[AtomicU64]>,
+    /// The greatest of them.
+    latest: AtomicU64,
     copy: OnceLock<StampCopy>,
     hasher: foldhash::quality::RandomState,
 }
@@ -75,6 +76,7 @@ impl Stamps {
         let slots = 0..STAMP_SLOTS;
         Self {
             slots: slots.map(|_| AtomicU64::new(generation.0)).collect(),
+            latest: AtomicU64::new(generation.0),
             copy: OnceLock::new(),
             hasher: Default::default(),
         }
@@ -97,6 +99,7 @@ impl Stamps {
 
     pub fn stamp(&self, topic: Topic<'_>, generation: Generation) {
         let slot = self.slot(topic).0 as usize;
+        self.latest.store(generation.0, Ordering::Relaxed);
         self.slots[slot].store(generation.0, Ordering::SeqCst);
         // With the fence in `copy_to`, either that sees this stamp or this sees the copy.
         fence(Ordering::SeqCst);
@@ -131,26 +134,62 @@ impl Stamps {
         self.read(slot) == Generation::default()
     }
 
-    pub fn holds(&self, basis: &Basis) -> bool {
-        let unchanged = |slot| self.read(slot) <= basis.generation;
-        unchanged(self.slot(Topic::Layout)) && basis.slots.iter().copied().all(unchanged)
+    /// Returns whether `basis` holds, and if so moves it up to `published`.
+    pub fn renew(&self, basis: &Basis, published: Generation) -> bool {
+        let known = basis.generation.get();
+        if self.latest.load(Ordering::SeqCst) <= known.0 {
+            return true;
+        }
+        let holds = basis.slots().all(|slot| self.read(Slot(slot)) <= known);
+        if holds {
+            basis.generation.set(known.max(published));
+        }
+        holds
     }
 }
 
-/// What a reply was built from.
+/// What a reply was built from. Each cached reply has one, so it is small.
 #[derive(Debug, Clone)]
 pub struct Basis {
-    pub(super) generation: Generation,
-    pub(super) slots: SmallVec<[Slot; 4]>,
+    generation: Cell<Generation>,
+    slots: Slots,
+}
+
+#[derive(Debug, Clone)]
+enum Slots {
+    /// The places that are left over have the layout's slot.
+    Few([Slot; 3]),
+    /// Boxed twice, as a thin pointer keeps the enum at 16 bytes.
+    Many(Box<Box<[Slot]>>),
 }
 
 impl Basis {
+    pub(super) fn new(generation: Generation, read: &[Slot]) -> Self {
+        let slot = |at| read.get(at).copied().unwrap_or(Slot(LAYOUT_SLOT));
+        Self {
+            generation: Cell::new(generation),
+            slots: match read.len() {
+                ..=3 => Slots::Few(std::array::from_fn(slot)),
+                _ => Slots::Many(Box::new(read.into())),
+            },
+        }
+    }
+
+    pub(super) fn is_of(&self, generation: Generation) -> bool {
+        self.generation.get() == generation
+    }
+
     /// It holds while none of its [slots](Self::slots) has a greater stamp than this.
     pub fn generation(&self) -> u64 {
-        self.generation.0
+        self.generation.get().0
     }
 
     pub fn slots(&self) -> impl Iterator<Item = u32> {
-        std::iter::once(LAYOUT_SLOT).chain(self.slots.iter().map(|slot| slot.0))
+        let own: &[Slot] = match &self.slots {
+            Slots::Few(few) => few,
+            Slots::Many(many) => many,
+        };
+        let own = own.iter().map(|slot| slot.0);
+        std::iter::once(LAYOUT_SLOT).chain(own.filter(|slot| *slot != LAYOUT_SLOT))
     }
 }

@@ -1,45 +1,67 @@
 //! The part of the store that is replaced whole on each write. Its maps share what did not change.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
+use super::addresses::Addresses;
 use super::details::Details;
 use super::journal::Journal;
 use super::pods::Pods;
 use super::stamps::Generation;
+use super::unloaded::OnDemand;
 use super::{Moment, PodRef, PodState, Rules, Service, ServiceRef, Synced, ZoneIndex};
 use crate::model::{
-    Cluster, Label, MemberCluster, Name, NameRef, Object, ObjectId, Ordered, Platform, PodMark,
-    ServiceKey, ServiceKeyRef, entries_from,
+    Cluster, Label, MemberCluster, Name, NameRef, ObjectId, Ordered, Packed, PodMark,
+    ServiceKeyRef, keys_past, ordered_by,
 };
+
+#[derive(Clone)]
+pub(super) struct ByKey(pub Service);
+ordered_by!(ByKey, |it| it.0.key());
+
+#[derive(Clone)]
+pub(super) struct ByName(pub Service);
+ordered_by!(ByName, |it| {
+    let key = it.0.key();
+    (key.name, key)
+});
+
+#[derive(Clone)]
+pub(super) struct ByNamespaceAndName(pub Service);
+ordered_by!(ByNamespaceAndName, |it| {
+    let key = it.0.key();
+    (key.namespace, key.name, key)
+});
 
 #[derive(Clone, Default)]
 pub(super) struct View {
     pub generation: Generation,
     pub synced: Synced,
     pub moment: Moment,
+    /// While this is `Some`, the indexes of services are empty: see [`super::unloaded`].
+    pub on_demand: Option<Arc<OnDemand>>,
+    /// The same for the index of pods.
+    pub lacks_pods: bool,
     /// By the bytes of their ids.
     pub members: Arc<HashMap<Box<[u8]>, Arc<Member>>>,
-    /// The cluster set: exported services by namespace and name.
-    pub exports: Ordered<(Label, Label, ServiceKey), Arc<Service>>,
+    /// The cluster set: exported services.
+    pub exports: Ordered<ByNamespaceAndName, ()>,
     /// For `*` as the service, and to know whether a namespace has names below it.
-    pub by_namespace: Ordered<ServiceKey, Arc<Service>>,
+    pub by_key: Ordered<ByKey, ()>,
     /// For `*` as the namespace, so it has only BCS services.
-    pub by_name: Ordered<(Label, ServiceKey), Arc<Service>>,
-    /// For PTR records, and for the services of a pod, so it has only the local cluster's.
-    pub by_address: Ordered<(IpAddr, ServiceKey), Option<PodMark>>,
+    pub by_name: Ordered<ByName, ()>,
+    pub by_address: Addresses,
     /// How many Namespace objects there are of each name.
     pub namespaces: Ordered<(Cluster, Label), usize>,
     pub pods: Pods,
     pub details: Details,
     pub rules: Rules,
     /// The services that only objects of other namespaces claim.
-    pub foreign: Ordered<ServiceKey, Arc<Service>>,
+    pub foreign: Ordered<ByKey, ()>,
     /// Custom domains' entries, with those below one name next to each other.
-    pub by_path: Ordered<(Path, ObjectId), Arc<Object>>,
+    pub by_path: Ordered<(Path, ObjectId), Packed>,
     pub by_origin: Arc<HashMap<Name, Arc<ZoneIndex>>>,
     pub service_changes: Journal<ServiceRef<'static>>,
     pub pod_changes: Journal<PodState>,
@@ -52,52 +74,38 @@ pub struct Member {
 }
 
 impl View {
-    /// Slower than asking moka, as it makes a whole key.
-    pub fn service(&self, key: ServiceKeyRef<'_>) -> Option<&Arc<Service>> {
-        let (namespace, name) =
-            Label::from_bytes(key.namespace).zip(Label::from_bytes(key.name))?;
-        (self.by_namespace).get(&ServiceKey::new(
-            key.cluster.clone(),
-            key.platform,
-            namespace,
-            name,
-        ))
-    }
-
-    /// The services that have `address`, each with the pod that it says is there.
-    pub fn services_at<'a>(
+    /// In the order of their keys.
+    pub fn services_from<'a>(
         &'a self,
-        cluster: &'a Cluster,
-        address: IpAddr,
-    ) -> impl Iterator<Item = (&'a ServiceKey, Option<PodMark>)> {
-        let first = ServiceKey::lowest(cluster.clone(), Platform::Bcs, None);
-        let all = entries_from(&self.by_address, &(address, first));
-        all.map_while(move |((held, key), mark)| {
-            (*held == address && key.cluster() == cluster).then_some((key, *mark))
-        })
+        start: ServiceKeyRef<'_>,
+    ) -> impl Iterator<Item = &'a Service> + use<'a> {
+        keys_past(&self.by_key, &|held| held.0.key() < start).map(|held| &held.0)
     }
 
-    pub fn state_of(&self, pod: &PodRef) -> PodState {
-        let has_pod = |(key, mark): &(&ServiceKey, Option<PodMark>)| {
+    pub fn services(&self) -> impl Iterator<Item = &Service> {
+        self.by_key.into_iter().map(|(held, ())| &held.0)
+    }
+
+    /// Slower than asking moka.
+    pub fn service(&self, key: ServiceKeyRef<'_>) -> Option<&Service> {
+        self.services_from(key).next().filter(|it| it.key() == key)
+    }
+
+    pub fn state_of(&self, stored: &PodRef) -> PodState {
+        let pod = stored.view();
+        let has_pod = |(key, mark): &(ServiceKeyRef<'_>, Option<PodMark>)| {
             let is_this_one = if mark.is_some() {
                 *mark == PodMark::of(pod.name())
             } else {
                 !pod.host_network
             };
-            is_this_one && key.namespace().as_str() == pod.namespace()
+            is_this_one && key.namespace == pod.namespace().as_bytes()
         };
-        let all = pod
-            .addresses()
-            .flat_map(|address| self.services_at(&Cluster::Local, address));
-        let services = all
-            .filter(has_pod)
-            .map(|(key, _)| key.clone())
-            .sorted()
-            .dedup()
-            .collect();
+        let all = (pod.addresses()).flat_map(|address| self.by_address.services_at(address));
+        let keys = all.filter(has_pod).map(|(key, _)| key).sorted().dedup();
         PodState {
-            pod: pod.clone(),
-            services,
+            pod: stored.clone(),
+            services: keys.map(ServiceKeyRef::to_key).collect(),
         }
     }
 }

@@ -1,27 +1,28 @@
 //! Changing the store.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::feed::Subscriber;
 use super::stamps::Topic;
-use super::view::{Member, Path, View, count};
+use super::unloaded::OnDemand;
+use super::view::{ByKey, ByName, ByNamespaceAndName, Member, Path, View, count};
+use super::zones::Zones;
 use super::{
-    Annotated, Event, Journal, Moment, PodRef, PodState, Service, ServiceRef, Store, Synced,
-    Transition, ZoneIndex,
+    Annotated, Event, Journal, Moment, Part, PodRef, PodState, ReadParts, Service, ServiceRef,
+    Store, Synced, Transition,
 };
 use crate::model::{
-    Cluster, Delta, Detail, Fact, Label, MemberCluster, Name, Object, ObjectId, ObjectKey,
-    ServiceKey,
+    Cluster, Delta, Detail, Fact, Label, MemberCluster, ObjectId, ObjectKey, Ordered, Packed,
+    ServiceKeyRef,
 };
 
 pub struct Writer {
     pub(super) store: Arc<Store>,
     /// The next view to publish.
     pub(super) view: View,
-    /// Every zone by origin; of two with one origin, the first is served.
-    pub(super) zones: BTreeMap<Name, BTreeMap<ObjectKey, Arc<ZoneIndex>>>,
+    pub(super) zones: Zones,
     pub(super) subscribers: Vec<Subscriber>,
 }
 
@@ -30,7 +31,7 @@ impl Writer {
         Self {
             store,
             view: View::default(),
-            zones: BTreeMap::new(),
+            zones: Zones::default(),
             subscribers: Vec::new(),
         }
     }
@@ -38,6 +39,22 @@ impl Writer {
     /// Calls `callback` for every service that is added, updated or deleted from now on.
     pub fn subscribe(&mut self, callback: impl FnMut(&Event) + Send + Sync + 'static) {
         self.subscribers.push(Box::new(callback));
+    }
+
+    /// From the next write on, readers get services by `read`, and know that they lack the rest.
+    pub fn load_on_demand(&mut self, read: ReadParts) {
+        self.view.on_demand = Some(Arc::new(OnDemand::new(read)));
+        self.view.lacks_pods = true;
+    }
+
+    /// The next write has all the services.
+    pub fn end_loading_services(&mut self) {
+        self.view.on_demand = None;
+    }
+
+    /// The next write has all the pods.
+    pub fn end_loading_pods(&mut self) {
+        self.view.lacks_pods = false;
     }
 
     /// However many of `deltas` touch a service, it goes from its old state to its new one in a
@@ -48,20 +65,10 @@ impl Writer {
         self.write_journals(moment, deltas, &events, &moved);
         self.set_synced(synced);
 
-        // A replacement is in place before what it replaces is gone.
-        for service in events.iter().flat_map(|event| &event.new) {
-            let key = service.key().clone();
-            self.store.services.insert(key, Arc::clone(service));
-        }
-        for event in &events {
-            if event.new.is_none() {
-                self.store.services.invalidate(event.key());
-            }
-        }
+        self.store.services.write(&events);
         // Last, because a reader that has this generation is taken to have seen all of the write.
         self.store.view.store(Arc::new(self.view.clone()));
-        // Otherwise moka's bookkeeping for these writes would fall to a query.
-        self.store.services.run_pending_tasks();
+        self.store.services.tidy();
         self.store.written.send_replace(());
 
         for event in &events {
@@ -71,15 +78,17 @@ impl Writer {
         }
     }
 
-    /// Changes the next view. Returns what became of services, and the addresses whose entries changed.
+    /// Changes the next view. Returns what became of services, and the addresses at which that may
+    /// concern a pod.
     pub(super) fn change(&mut self, deltas: &[Delta]) -> (Vec<Event>, Vec<IpAddr>) {
         let events = self.merge_services(deltas);
-        let moved: Vec<_> = events.iter().flat_map(|event| self.index(event)).collect();
+        let mut moved = Vec::new();
+        for event in &events {
+            self.index(event, &mut moved);
+        }
         for delta in deltas {
-            for (object, step) in [(&delta.old, -1), (&delta.new, 1)] {
-                object
-                    .iter()
-                    .for_each(|each| self.apply_single(&delta.key, each, step));
+            for (object, is_new) in delta.sides() {
+                self.apply_single(delta, object, is_new);
             }
         }
         self.apply_members(deltas);
@@ -93,104 +102,69 @@ impl Writer {
     }
 
     fn merge_services(&self, deltas: &[Delta]) -> Vec<Event> {
-        let held = |key: &ServiceKey| self.view.by_namespace.get(key).cloned();
-        let mut drafts = BTreeMap::<ServiceKey, Service>::new();
-        for delta in deltas {
-            for (object, is_new) in [(&delta.old, false), (&delta.new, true)] {
-                let Some(object) = object else { continue };
-                let Some(claim) = object.claim().filter(|_| !object.is_detail()) else {
-                    continue;
+        /// One side of a delta.
+        type Step<'a> = (&'a Delta, &'a Packed);
+        fn key_of<'a>((delta, object): &Step<'a>) -> Option<ServiceKeyRef<'a>> {
+            Some(ServiceKeyRef::of(&delta.source.cluster, object.claim()?))
+        }
+        let steps = (deltas.iter()).flat_map(|it| it.sides().map(move |(side, _)| (it, side)));
+        let mut steps = Vec::from_iter(steps.filter(|(_, object)| object.is_part()));
+        // The sort is stable, so the steps of one service stay in their order.
+        steps.sort_by(|a, b| key_of(a).cmp(&key_of(b)));
+        let event = |steps: &[Step<'_>]| {
+            let key = key_of(steps.first()?)?;
+            let old = self.view.service(key);
+            let held = old.iter().flat_map(|service| service.parts());
+            let held = held.map(|part| ((&part.source, part.object.id_bytes()), &part.object));
+            let mut parts = BTreeMap::from_iter(held);
+            for (delta, object) in steps {
+                let place = (&delta.source, object.id_bytes());
+                match delta
+                    .new
+                    .as_ref()
+                    .is_some_and(|new| std::ptr::eq(new, *object))
+                {
+                    true => parts.insert(place, object),
+                    false => parts.remove(&place),
                 };
-                let cluster = delta.key.source.cluster.clone();
-                let (namespace, name) = (claim.namespace.clone(), claim.name.clone());
-                let key = ServiceKey::new(cluster, claim.platform, namespace, name);
-                let draft = drafts.entry(key).or_insert_with_key(|key| {
-                    held(key).map_or_else(|| Service::new(key.clone()), Arc::unwrap_or_clone)
-                });
-                if is_new {
-                    draft.insert(delta.key.clone(), Arc::clone(object));
-                } else {
-                    draft.remove(&delta.key);
-                }
             }
-        }
-        let event = |(key, draft): (ServiceKey, Service)| {
-            let new = (draft.object_count() > 0).then(|| Arc::new(draft));
-            Event::between(held(&key), new)
+            let parts = parts.into_iter().map(|((source, _), object)| Part {
+                source: Arc::clone(source),
+                object: object.clone(),
+            });
+            Event::between(old.cloned(), Service::new(key.cluster, parts.collect()))
         };
-        drafts.into_iter().filter_map(event).collect()
+        let by_service = steps.chunk_by(|a, b| key_of(a) == key_of(b));
+        by_service.filter_map(event).collect()
     }
 
-    /// Returns the addresses whose entries changed.
-    fn index(&mut self, event: &Event) -> BTreeSet<IpAddr> {
-        let key = event.key();
-        self.stamp(Topic::Service(key.as_ref()));
-        let namespace = key.namespace().as_bytes();
-        self.stamp(Topic::Services(key.cluster(), key.platform(), namespace));
-        self.stamp(Topic::AllServices(key.platform()));
+    fn index(&mut self, event: &Event, moved: &mut Vec<IpAddr>) {
+        let (key, view) = (event.key_ref(), &mut self.view);
+        let (stamps, generation) = (&self.store.stamps, view.generation);
+        let stamp = |topic: Topic<'_>| stamps.stamp(topic, generation);
+        stamp(Topic::Service(key));
+        stamp(Topic::Services(key.cluster, key.platform, key.namespace));
+        stamp(Topic::AllServices(key.platform));
 
-        let named = (key.name().clone(), key.clone());
-        if let Some(service) = event.new.as_ref() {
-            let view = &mut self.view;
-            view.by_namespace.insert_cow(key.clone(), service.clone());
-            if !service.is_kubernetes() {
-                view.by_name.insert_cow(named, service.clone());
-            }
-        } else {
-            self.view.by_namespace.remove_cow(key);
-            self.view.by_name.remove_cow(&named);
+        reindex(&mut view.by_key, event, ByKey, |_| true);
+        reindex(&mut view.by_name, event, ByName, |it| !it.is_kubernetes());
+        reindex(&mut view.foreign, event, ByKey, Service::is_foreign);
+        if reindex(
+            &mut view.exports,
+            event,
+            ByNamespaceAndName,
+            Service::is_exported,
+        ) {
+            stamp(Topic::Exports(key.namespace, None));
+            stamp(Topic::Exports(key.namespace, Some(key.name)));
         }
-
-        match event.new.as_ref().filter(|service| service.is_foreign()) {
-            Some(service) => drop(self.view.foreign.insert_cow(key.clone(), service.clone())),
-            None if self.view.foreign.len() > 0 => drop(self.view.foreign.remove_cow(key)),
-            None => {}
+        if *key.cluster == Cluster::Local {
+            let has_pods = !view.pods.is_empty();
+            view.by_address.update(event, |address| {
+                stamp(Topic::Address(address));
+                moved.extend(has_pods.then_some(address));
+            });
         }
-        self.index_export(event);
-        if *key.cluster() != Cluster::Local {
-            return BTreeSet::new();
-        }
-        let addresses = |service: Option<&Arc<Service>>| -> BTreeMap<_, _> {
-            service
-                .into_iter()
-                .flat_map(|s| s.reverse_addresses())
-                .collect()
-        };
-        let (before, after) = (addresses(event.old.as_ref()), addresses(event.new.as_ref()));
-        let all = before.keys().chain(after.keys()).copied();
-        let moved: BTreeSet<_> = all
-            .filter(|address| before.get(address) != after.get(address))
-            .collect();
-        for &address in &moved {
-            self.stamp(Topic::Address(address));
-            let entry = (address, key.clone());
-            match after.get(&address) {
-                Some(mark) => self.view.by_address.insert_cow(entry, *mark),
-                None => self.view.by_address.remove_cow(&entry),
-            };
-        }
-        moved
-    }
-
-    fn index_export(&mut self, event: &Event) {
-        let exported = event.new.as_ref().filter(|service| service.is_exported());
-        if exported.is_none()
-            && !event
-                .old
-                .as_ref()
-                .is_some_and(|service| service.is_exported())
-        {
-            return;
-        }
-        let key = event.key();
-        let (namespace, name) = (key.namespace(), key.name());
-        self.stamp(Topic::Exports(namespace.as_bytes(), None));
-        self.stamp(Topic::Exports(namespace.as_bytes(), Some(name.as_bytes())));
-        let place = (namespace.clone(), name.clone(), key.clone());
-        match exported {
-            Some(service) => self.view.exports.insert_cow(place, Arc::clone(service)),
-            None => self.view.exports.remove_cow(&place),
-        };
     }
 
     fn apply_members(&mut self, deltas: &[Delta]) {
@@ -218,7 +192,7 @@ impl Writer {
 
     fn apply_pods(&mut self, deltas: &[Delta]) {
         for [old, new] in deltas.iter().map(pods_of) {
-            for address in old.iter().chain(&new).flat_map(|pod| pod.addresses()) {
+            for address in (old.iter().chain(&new)).flat_map(|pod| pod.view().addresses()) {
                 self.stamp(Topic::Address(address));
             }
             self.view.pods.replace(old.as_ref(), new.as_ref());
@@ -253,16 +227,15 @@ impl Writer {
 
         let mut pods = BTreeMap::<ObjectId, [Option<PodRef>; 2]>::new();
         for [old, new] in deltas.iter().map(pods_of) {
-            if let Some(id) = old.as_ref().or(new.as_ref()).map(|pod| pod.id.clone()) {
+            if let Some(id) = (old.as_ref().or(new.as_ref())).map(|pod| ObjectId::new(pod.id())) {
                 pods.entry(id).or_insert([old, None])[1] = new;
             }
         }
-        let moved = moved.iter().take_while(|_| !view.pods.is_empty());
-        for pod in moved.flat_map(|address| view.pods.holders(*address)) {
-            pods.entry(pod.id.clone())
+        for pod in moved.iter().flat_map(|address| view.pods.holders(*address)) {
+            pods.entry(ObjectId::new(pod.id()))
                 .or_insert_with(|| [Some(pod.clone()), Some(pod.clone())]);
         }
-        let bytes = |state: &PodState| 600 + 2 * state.pod.labels.bytes();
+        let bytes = |state: &PodState| 600 + 2 * state.pod.view().labels().bytes();
         let transition = |[old, new]: [Option<PodRef>; 2]| {
             let (old, new) = (
                 old.map(|pod| before.state_of(&pod)),
@@ -275,30 +248,24 @@ impl Writer {
     }
 
     /// Indexes the objects that are no part of a service, and no zone, pod or member.
-    fn apply_single(&mut self, key: &ObjectKey, object: &Arc<Object>, step: isize) {
-        match &**object {
-            Object::Namespace(name) => self.count_namespace(key, name, step),
-            Object::Domain(entry) => {
-                let name = entry.name.as_ref();
-                name.ancestors()
-                    .for_each(|each| self.stamp(Topic::Domains(each)));
-                let place = (Path::of(name), key.id.clone());
-                match step > 0 {
-                    true => self.view.by_path.insert_cow(place, Arc::clone(object)),
-                    false => self.view.by_path.remove_cow(&place),
-                };
-            }
-            Object::Endpoints(_) => {
-                if let Some(detail) = object.detail() {
-                    self.apply_detail(key, detail, step);
-                }
-            }
-            Object::Service(_) | Object::Zone(_) | Object::Pod(_) | Object::Member(_) => {}
+    fn apply_single(&mut self, delta: &Delta, object: &Packed, adds: bool) {
+        let step = if adds { 1 } else { -1 };
+        if let Some(name) = object.namespace() {
+            self.count_namespace(&delta.source.cluster, &name, step);
+        } else if let Some(detail) = object.detail() {
+            self.apply_detail(&delta.key(), detail, step);
+        } else if let Some(entry) = object.domain() {
+            let name = entry.name.as_ref();
+            (name.ancestors()).for_each(|each| self.stamp(Topic::Domains(each)));
+            let place = (Path::of(name), ObjectId::new(object.id()));
+            match adds {
+                true => self.view.by_path.insert_cow(place, object.clone()),
+                false => self.view.by_path.remove_cow(&place),
+            };
         }
     }
 
-    fn count_namespace(&mut self, key: &ObjectKey, name: &Label, step: isize) {
-        let cluster = &key.source.cluster;
+    fn count_namespace(&mut self, cluster: &Cluster, name: &Label, step: isize) {
         self.stamp(Topic::Namespace(cluster, name.as_bytes()));
         count(
             &mut self.view.namespaces,
@@ -309,7 +276,7 @@ impl Writer {
 
     fn apply_detail(&mut self, key: &ObjectKey, detail: Detail, step: isize) {
         if let Fact::AnnotatedNamespace(_) = detail.fact {
-            self.count_namespace(key, &detail.namespace, step);
+            self.count_namespace(&key.source.cluster, &detail.namespace, step);
         }
         if let Fact::AnnotatedNamespace(rules) | Fact::UnservedNamespace(rules) = detail.fact {
             // Rules seldom change, so it is cheaper to outdate every reply than to have each note them.
@@ -327,26 +294,9 @@ impl Writer {
     }
 
     fn apply_zones(&mut self, deltas: &[Delta]) {
-        let mut touched = BTreeSet::new();
-        for delta in deltas {
-            if let Some(Object::Zone(old)) = delta.old.as_deref() {
-                let rivals = self.zones.entry(old.origin.clone()).or_default();
-                rivals.remove(&delta.key);
-                touched.insert(old.origin.clone());
-            }
-            if let Some(mut new) = delta.new.as_ref().and_then(ZoneIndex::new) {
-                new.key = Some(delta.key.clone());
-                let origin = new.origin().to_name();
-                let rivals = self.zones.entry(origin.clone()).or_default();
-                rivals.insert(delta.key.clone(), Arc::new(new));
-                touched.insert(origin);
-            }
-        }
-        self.zones.retain(|_, rivals| !rivals.is_empty());
-
-        for origin in touched {
+        for origin in self.zones.apply(deltas) {
             self.stamp(Topic::Zone(origin.as_ref()));
-            let served = self.zones.get(&origin).and_then(|all| all.values().next());
+            let served = self.zones.served(&origin);
             let by_origin = Arc::make_mut(&mut self.view.by_origin);
             let replaced = match served {
                 Some(zone) => by_origin.insert(origin, Arc::clone(zone)).is_some(),
@@ -357,6 +307,21 @@ impl Writer {
             }
         }
     }
+}
+
+/// Updates an index that has the services which `belongs` takes. Returns whether it has or had this one.
+fn reindex<K: Ord + Clone>(
+    index: &mut Ordered<K, ()>,
+    event: &Event,
+    entry: impl Fn(Service) -> K,
+    belongs: impl Fn(&Service) -> bool,
+) -> bool {
+    match [&event.old, &event.new].map(|it| it.as_ref().filter(|service| belongs(service))) {
+        [_, Some(new)] => index.insert_cow(entry(new.clone()), ()),
+        [Some(old), None] => index.remove_cow(&entry(old.clone())),
+        [None, None] => return false,
+    };
+    true
 }
 
 /// The old and the new, where they are pods.

@@ -1,48 +1,40 @@
-//! A zone's records, indexed by owner.
+//! A zone's records, as queries read them.
 
-use std::ops::Range;
-use std::sync::Arc;
+use foldhash::HashSet;
+use itertools::Itertools;
 
-use foldhash::HashMap;
-
-use crate::model::{Name, NameRef, Object, ObjectKey, ZoneRecord};
-
-const SOA: u16 = 6;
+use crate::model::{Assembled, Name, NameRef, ObjectKey, RecordSlice, ZoneRecord};
 
 pub struct ZoneIndex {
-    object: Arc<Object>,
-    /// Every name that exists. One that only has names below it owns an empty range.
-    by_owner: HashMap<Name, Range<usize>>,
+    zone: Assembled,
+    /// The names that have others below them, and so exist with or without records.
+    parents: HashSet<Name>,
     soa: ZoneRecord,
     /// The key is `None` for a zone that is not in the log.
     pub key: Option<ObjectKey>,
 }
 
 impl ZoneIndex {
-    /// Returns `None` if `object` is not a zone with an SOA record.
-    pub fn new(object: &Arc<Object>) -> Option<Self> {
-        let Object::Zone(zone) = &**object else {
-            return None;
-        };
-        let mut by_owner = HashMap::default();
-        let mut start = 0;
-        for node in zone.records.chunk_by(|a, b| a.owner == b.owner) {
-            let owner = &node[0].owner;
-            by_owner.insert(owner.clone(), start..start + node.len());
-            start += node.len();
-            let depth = owner.as_ref().depth_in(zone.origin.as_ref())?;
-            for ancestor in owner.as_ref().ancestors().take(depth).skip(1) {
-                if !by_owner.contains_key(ancestor.wire()) {
-                    by_owner.insert(ancestor.to_name(), 0..0);
+    /// Returns `None` if the zone lacks its SOA record, or has a record outside it.
+    pub fn new(zone: Assembled) -> Option<Self> {
+        let (mut parents, mut last) = (HashSet::default(), None);
+        for record in zone.records() {
+            let parent = record.owner.split_first().map(|(_, parent)| parent);
+            if record.owner == zone.origin() || std::mem::replace(&mut last, parent) == parent {
+                continue;
+            }
+            let depth = record.owner.depth_in(zone.origin())?;
+            for ancestor in record.owner.ancestors().take(depth).skip(1) {
+                if !parents.contains(ancestor.wire()) {
+                    parents.insert(ancestor.to_name());
                 }
             }
         }
-        let soa = zone.records.iter().find(|record| record.rtype == SOA)?;
         Some(Self {
-            object: Arc::clone(object),
-            by_owner,
-            soa: soa.clone(),
+            soa: zone.soa()?.to_record(),
             key: None,
+            parents,
+            zone,
         })
     }
 
@@ -50,24 +42,24 @@ impl ZoneIndex {
         self.soa.owner.as_ref()
     }
 
-    /// The zone, as it is stored.
-    pub fn object(&self) -> &Object {
-        &self.object
+    pub fn zone(&self) -> &Assembled {
+        &self.zone
     }
 
     pub fn soa(&self) -> &ZoneRecord {
         &self.soa
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.by_owner.keys()
+    /// Every name that exists, once.
+    pub fn names(&self) -> impl Iterator<Item = NameRef<'_>> {
+        let owners = self.zone.records().map(|record| record.owner).dedup();
+        let parents = self.parents.iter().map(Name::as_ref);
+        owners.chain(parents.filter(|name| self.zone.records_of(*name).is_empty()))
     }
 
     /// Returns the records that `name` owns, or `None` if the name does not exist.
-    pub fn node(&self, name: NameRef<'_>) -> Option<&[ZoneRecord]> {
-        let Object::Zone(zone) = &*self.object else {
-            return None;
-        };
-        zone.records.get(self.by_owner.get(name.wire())?.clone())
+    pub fn node(&self, name: NameRef<'_>) -> Option<RecordSlice<'_>> {
+        let records = self.zone.records_of(name);
+        (!records.is_empty() || self.parents.contains(name.wire())).then_some(records)
     }
 }

@@ -20,9 +20,9 @@ fn puts(kind: &Kind, intake: &Intake, manifests: &str) -> Vec<Change> {
             "{}/{}/{}",
             kind.plural, metadata["namespace"], metadata["name"]
         );
-        Some(Change::Put(
-            ObjectId::new(id.replace('"', "")),
-            conversion.object?,
+        Some(Change::put(
+            &ObjectId::new(id.replace('"', "")),
+            &*conversion.object?,
         ))
     };
     objects
@@ -44,7 +44,7 @@ pub fn without_details(config: Config, manifests: &str) -> Rig {
 pub fn list_details(rig: &mut Rig, aspect: Aspect, manifests: &str) {
     let details = puts(kind_of_details(aspect), &rig.config.intake(), manifests);
     let (id, end) = aspect.end_of_list();
-    let all = details.into_iter().chain([Change::Put(id, end.into())]);
+    let all = details.into_iter().chain([Change::put(&id, &end)]);
     rig.apply(write(aspect.source_name(), all));
 }
 

@@ -20,7 +20,7 @@ use crate::config::{Config, ConfigError, values};
 use crate::forward::{self, CachePolicy, Forwarder, RouteOptions};
 use crate::metrics::{DnsMetrics, ForwardMetrics};
 use crate::model::{
-    Batch, Change, Claim, Command, Endpoint, EndpointSet, Name, Object, ObjectId, Platform,
+    Batch, Change, Claim, Command, Endpoint, EndpointSet, Name, Object, ObjectId, Packed, Platform,
     Records, SourceId, Standing, Timestamp,
 };
 use crate::node::Loader;
@@ -59,7 +59,12 @@ pub fn endpoints(key: &str, addresses: &[&str]) -> Object {
 }
 
 pub fn put(id: &str, object: Object) -> Change {
-    Change::Put(ObjectId::new(id), Arc::new(object))
+    Change::Put(Packed::new(id, &object))
+}
+
+/// Under its own id.
+pub fn packed_pod(pod: &Object) -> Packed {
+    Packed::new(pod.pod().unwrap().id.as_str(), pod)
 }
 
 pub fn delete(id: &str) -> Change {
@@ -81,7 +86,7 @@ pub fn file(name: &str, text: &str) -> Vec<Change> {
     let objects = crate::source::parse_file(name, text).into_iter();
     let put = objects.map(|(id, conversion)| {
         assert_eq!(conversion.problem, None, "in {text}");
-        Change::Put(id, conversion.object.unwrap())
+        Change::put(&id, &conversion.object.unwrap())
     });
     put.collect()
 }

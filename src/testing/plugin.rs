@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hickory_server::proto::rr::{RData, Record};
 
 use super::Rig;
-use crate::model::{Change, Command, Object};
+use crate::model::{Change, Command};
 use crate::plugins::External;
 use crate::{Answer, Outcome, Plugin, Query};
 
@@ -61,9 +61,7 @@ pub fn pod(namespace: &str, name: &str, address: &str, tier: &str) -> Command {
         after: None,
         by: crate::model::Timestamp(1),
     };
-    let object = Object::successor(Some(object), None, any_time).unwrap();
-    super::write(
-        "pods",
-        [Change::Put(object.pod().unwrap().id.clone(), object)],
-    )
+    let object =
+        crate::model::Packed::successor(Some(super::packed_pod(&object)), None, any_time).unwrap();
+    super::write("pods", [Change::Put(object)])
 }

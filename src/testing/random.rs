@@ -1,7 +1,6 @@
 //! Seeded queries and changes.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -154,7 +153,7 @@ pub fn random_change(random: &mut Rng) -> Command {
     let id = format!("o{}", random.u8(..16));
     let named = |changes: Vec<Change>| {
         changes.into_iter().map(|change| match change {
-            Change::Put(_, object) => put(&id, (*object).clone()),
+            Change::Put(object) => put(&id, object.to_object()),
             other => other,
         })
     };
@@ -190,7 +189,7 @@ pub fn random_change(random: &mut Rng) -> Command {
             };
             let change = match random.u8(..3) {
                 0 => Change::DeleteAll(DomainEntry::id_prefix(&entry.domain)),
-                _ => Change::Put(entry.id(), Arc::new(Object::Domain(Box::new(entry)))),
+                _ => Change::put(&entry.id(), &Object::Domain(Box::new(entry))),
             };
             write("custom-domains", [change])
         }

@@ -46,7 +46,7 @@ fn a_data_directory_of_each_format_opens_whole_and_is_marked_as_the_current_one(
         }
         for _ in 0..2 {
             check(&group, digest, more);
-            assert_eq!(fs::read_to_string(directory.join("format")).unwrap(), "2\n");
+            assert_eq!(fs::read_to_string(directory.join("format")).unwrap(), "3\n");
         }
     }
 }

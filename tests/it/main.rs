@@ -44,6 +44,7 @@ mod pod_index;
 mod protocol;
 mod query_log;
 mod removed;
+mod restart;
 mod rules;
 mod saved;
 mod scratch;

@@ -19,7 +19,7 @@ use serde::Serialize;
 use super::parameters::ParameterError;
 use super::{Api, Node, Shared, access};
 use crate::config::NeedsPersistence;
-use crate::model::{Batch, Change, DomainEntry, Name, Object, ObjectId, Records};
+use crate::model::{Batch, Change, DomainEntry, Name, Object, ObjectId, Packed, Records};
 use crate::node::ReadOnly;
 use crate::replication::SubmitError;
 use crate::state::Applied;
@@ -140,10 +140,7 @@ fn name(node: &Node, uri: &Uri, key: &'static str) -> Result<Name, RequestError>
 
 fn under(records: &Records, prefix: ObjectId) -> impl Iterator<Item = &DomainEntry> {
     let objects = records.objects_under(&DomainEntry::source(), prefix);
-    objects.filter_map(|object| match &**object {
-        Object::Domain(entry) => Some(&**entry),
-        _ => None,
-    })
+    objects.filter_map(Packed::domain)
 }
 
 /// A domain, or one alias of it.
@@ -231,7 +228,7 @@ async fn write(State(node): Shared, method: Method, body: Body) -> Outcome {
     let (applied, source) = (node.state.applied(), DomainEntry::source());
     let added = entries
         .keys()
-        .filter(|id| applied.records.get(&source, id).is_none())
+        .filter(|id| applied.records.get(&source, id.as_str()).is_none())
         .count();
     if added > 0 && applied.records.count(&source) + added > MAX_ENTRIES {
         return Err(RequestError::GroupFull.into());
@@ -243,7 +240,7 @@ async fn write(State(node): Shared, method: Method, body: Body) -> Outcome {
             .map(|entry| entry.domain.to_string()),
         entries.len(),
     );
-    let put = |(id, entry)| Change::Put(id, Arc::new(Object::Domain(Box::new(entry))));
+    let put = |(id, entry): (ObjectId, _)| Change::put(&id, &Object::Domain(Box::new(entry)));
     commit(&node, entries.into_iter().map(put).collect()).await?;
     tracing::info!(domain, messages, "wrote a custom domain");
     success(

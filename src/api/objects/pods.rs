@@ -137,14 +137,15 @@ impl Selection for Pods {
     }
 
     fn key(item: &PodState) -> String {
-        item.pod.id.to_string()
+        item.pod.id().to_string()
     }
 
     fn matches(&self, item: &PodState) -> bool {
-        self.0.matches(&item.pod)
+        self.0.matches(item.pod.view())
     }
 
     fn json(&self, PodState { pod, services }: &PodState) -> String {
+        let pod = pod.view();
         let latest = pod
             .tenancies
             .iter()
@@ -159,12 +160,12 @@ impl Selection for Pods {
             name: pod.name(),
             uid: pod.uid(),
             addresses: latest.iter().map(|each| each.address).collect(),
-            node_name: &pod.node,
+            node_name: pod.node(),
             phase: pod.phase,
             host_network: pod.host_network,
-            owner: Some(&*pod.owner).filter(|owner| !owner.is_empty()),
-            labels: pod.labels.iter().collect(),
-            indexed: pod.values.iter().into_group_map().into_iter().collect(),
+            owner: Some(pod.owner()).filter(|owner| !owner.is_empty()),
+            labels: pod.labels().iter().collect(),
+            indexed: pod.values().iter().into_group_map().into_iter().collect(),
             services: services
                 .iter()
                 .map(|key| key.name().as_str())

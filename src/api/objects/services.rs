@@ -96,8 +96,8 @@ impl ObjectView {
     pub fn all_of(service: &ServiceRef<'_>) -> impl Iterator<Item = Self> {
         let displaced: BTreeMap<_, _> = service.displaced().collect();
         service.objects().map(move |key| Self {
-            displaced_by: displaced.get(key).map(ToString::to_string),
-            ..Self::of(key)
+            displaced_by: displaced.get(&key).map(ToString::to_string),
+            ..Self::of(&key)
         })
     }
 }
@@ -245,7 +245,7 @@ impl Selection for Services {
             name: key.name(),
             kind: key.platform().as_str(),
             exported: service.is_exported(),
-            domain: self.zones.name_of(key, None).map(|name| name.to_string()),
+            domain: self.zones.name_of(&key, None).map(|name| name.to_string()),
             labels: service.labels().collect(),
             addresses: service.cluster_ips().collect(),
             aliases: service.aliases().map(|name| name.to_string()).collect(),

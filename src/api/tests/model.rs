@@ -10,9 +10,9 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Change, Interval, Object, ObjectId, Pod, Timestamp};
+use crate::model::{Change, Interval, Packed, Pod, Timestamp};
 use crate::source::POD;
-use crate::testing::{delete, file, put, write};
+use crate::testing::{delete, file, write};
 
 #[derive(Clone, Default, PartialEq)]
 struct ModelPod {
@@ -229,12 +229,8 @@ impl Model {
             after: Some(time(step)),
             by: time(step),
         };
-        let next = Object::successor(
-            new,
-            rig.records().get(&Pod::source(), &ObjectId::new(&id)),
-            seen,
-        );
-        put(&id, Object::clone(&next.unwrap()))
+        let new = new.map(|new| Packed::new(&id, &new));
+        Change::Put(Packed::successor(new, rig.records().get(&Pod::source(), &id), seen).unwrap())
     }
 }
 

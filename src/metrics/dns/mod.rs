@@ -59,7 +59,7 @@ pub enum Transport {
 }
 
 /// Whom an answer is counted for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Responder {
     /// This cluster's BCS zone, a short name or a BCS endpoint's address.
     Bcs,
@@ -104,7 +104,7 @@ impl Responder {
 
 /// How the cache of outside names served a query. Of several names in one answer, the largest
 /// counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CacheUse {
     Success,
     Denial,

@@ -73,11 +73,11 @@ pub fn zone(
         Some((index, last)) if last.seen == seen || interval.is_zero() => (index, last.problem),
         last => {
             let last = last.map(|(index, _)| index);
-            let read = read_zone(path, origin, last.as_deref().map(ZoneIndex::object));
+            let read = read_zone(path, origin, last.as_deref().map(ZoneIndex::zone));
             seen.truncate(1);
             seen.extend((read.includes.iter()).flat_map(|each| watched.add_file(each, interval)));
-            let index = read.conversion.object.as_ref().and_then(ZoneIndex::new);
-            let problem = read.conversion.problem;
+            let index = read.zone.map(Into::into).and_then(ZoneIndex::new);
+            let problem = read.problem;
             match (index.map(Arc::new), last) {
                 (Some(index), _) if read.is_restored => (index, problem.map(Problem::Outdated)),
                 (Some(index), _) => (index, problem.map(Problem::Partial)),

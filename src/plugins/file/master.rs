@@ -7,7 +7,7 @@ use hickory_server::proto::rr::{RData, Record, RecordType};
 use smallvec::SmallVec;
 
 use crate::metrics::Responder;
-use crate::model::{MAX_NAME_LEN, Name, NameRef, ZoneRecord};
+use crate::model::{MAX_NAME_LEN, Name, NameRef, RecordRef, RecordSlice};
 use crate::plugins::nearest;
 use crate::query::{Answer, Cause, Denial, Query, Step, proto_name, zone_record};
 use crate::store::ZoneIndex;
@@ -15,7 +15,10 @@ use crate::store::ZoneIndex;
 /// The driver follows no longer chain.
 const MAX_CIRCLE: usize = 16;
 
-fn of_type(node: &[ZoneRecord], rtype: RecordType) -> impl Iterator<Item = &ZoneRecord> + Clone {
+fn of_type(
+    node: RecordSlice<'_>,
+    rtype: RecordType,
+) -> impl Iterator<Item = RecordRef<'_>> + Clone {
     let rtype = u16::from(rtype);
     node.iter().filter(move |record| record.rtype == rtype)
 }
@@ -58,7 +61,7 @@ pub fn answer<'a>(zone: &'a ZoneIndex, name: NameRef<'_>, qtype: RecordType) -> 
     let selected = of_type(node, cname.map_or(qtype, |_| RecordType::CNAME));
     let records = selected.clone().map(|record| zone_record(name, record));
     Answer {
-        alias: cname.and_then(|record| Name::from_wire(&record.rdata).ok()),
+        alias: cname.and_then(|record| Name::from_wire(record.rdata).ok()),
         additional: glue(zone, selected),
         ..Answer::found(Responder::ZoneFile, records.collect(), denial)
     }
@@ -66,16 +69,16 @@ pub fn answer<'a>(zone: &'a ZoneIndex, name: NameRef<'_>, qtype: RecordType) -> 
 
 /// The DNAME record, and the CNAME record that it makes for a name below its owner.
 fn redirection<'a>(
-    dname: &ZoneRecord,
+    dname: RecordRef<'_>,
     name: NameRef<'_>,
     qtype: RecordType,
     denial: Denial<'a>,
 ) -> Answer<'a> {
-    let owner = dname.owner.as_ref();
+    let owner = dname.owner;
     let records = vec![zone_record(owner, dname)];
     let mut answer = Answer::found(Responder::ZoneFile, records, denial);
     let front = name.wire().strip_suffix(owner.wire()).unwrap_or_default();
-    let Ok(target) = Name::from_wire(&[front, &dname.rdata].concat()) else {
+    let Ok(target) = Name::from_wire(&[front, dname.rdata].concat()) else {
         // The new name would be too long.
         answer.rcode = ResponseCode::YXDomain;
         return answer;
@@ -99,7 +102,9 @@ pub fn follow_within<'a>(
         && is_own(target.as_ref())
     {
         let link = answer(zone, target.as_ref(), query.qtype);
-        let is_bare = zone.node(target.as_ref()) == Some(&[]);
+        let is_bare = zone
+            .node(target.as_ref())
+            .is_some_and(RecordSlice::is_empty);
         if link.rcode != ResponseCode::NoError || !link.authoritative || is_bare {
             break;
         }
@@ -172,17 +177,20 @@ pub fn step(zone: &ZoneIndex, name: NameRef<'_>, answer: &Answer<'_>) -> Step {
         format!("The master file of {} {verb}.", zone.origin()),
     );
     step.objects.extend(zone.key.clone());
-    step.nearest = nearest::names(name, zone.names().take_while(|_| is_absent).cloned());
+    step.nearest = nearest::names(
+        name,
+        zone.names().take_while(|_| is_absent).map(NameRef::to_name),
+    );
     step
 }
 
-fn wildcard<'a>(zone: &'a ZoneIndex, encloser: NameRef<'_>) -> Option<&'a [ZoneRecord]> {
+fn wildcard<'a>(zone: &'a ZoneIndex, encloser: NameRef<'_>) -> Option<RecordSlice<'a>> {
     let mut wire = SmallVec::<[u8; MAX_NAME_LEN + 1]>::from_slice(b"\x01*");
     wire.extend_from_slice(encloser.wire());
     zone.node(NameRef::from_wire(&wire)?)
 }
 
-fn referral<'a>(zone: &ZoneIndex, cut: NameRef<'_>, node: &[ZoneRecord]) -> Answer<'a> {
+fn referral<'a>(zone: &ZoneIndex, cut: NameRef<'_>, node: RecordSlice<'_>) -> Answer<'a> {
     let servers = of_type(node, RecordType::NS);
     Answer {
         authority: servers.clone().map(|ns| zone_record(cut, ns)).collect(),
@@ -192,8 +200,8 @@ fn referral<'a>(zone: &ZoneIndex, cut: NameRef<'_>, node: &[ZoneRecord]) -> Answ
 }
 
 /// The zone's addresses for the hosts that NS, MX, SRV, SVCB and HTTPS records name.
-fn glue<'a>(zone: &ZoneIndex, records: impl Iterator<Item = &'a ZoneRecord>) -> Vec<Record> {
-    let target = |record: &'a ZoneRecord| {
+fn glue<'a>(zone: &ZoneIndex, records: impl Iterator<Item = RecordRef<'a>>) -> Vec<Record> {
+    let target = |record: RecordRef<'a>| {
         let offset = match record.rtype.into() {
             RecordType::NS => 0,
             RecordType::MX | RecordType::SVCB | RecordType::HTTPS => 2,

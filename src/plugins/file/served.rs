@@ -86,7 +86,8 @@ impl Plugin for ZoneFiles {
         };
         let mut answer = master::answer(zone, query.name, query.qtype);
         // As in CoreDNS, a name that only has names below it falls through too.
-        let is_bare = || answer.denial.is_some() && zone.node(query.name) == Some(&[]);
+        let is_bare =
+            || answer.denial.is_some() && zone.node(query.name).is_some_and(|node| node.is_empty());
         if file.fallthrough.cover(query.name)
             && (answer.rcode == ResponseCode::NXDomain || is_bare())
         {

@@ -81,7 +81,8 @@ impl<'a> Search<'a> {
 
     /// It is `None` if it would be too long.
     pub fn name_of(&self, service: &ServiceRef<'_>) -> Option<Name> {
-        let (name, namespace) = (service.key().name(), service.key().namespace());
+        let key = service.key();
+        let (name, namespace) = (key.name(), key.namespace());
         (self
             .zone
             .name

@@ -134,9 +134,8 @@ impl<'a> Search<'a> {
     }
 
     pub fn exposed(&self, service: &ServiceRef<'a>) -> Option<Exposed<'a>> {
-        let (namespace, name) = (service.key().namespace(), service.key().name());
-        let mut all =
-            (self.query.store()).details(Aspect::External, namespace.as_bytes(), name.as_bytes());
+        let key = service.key_ref();
+        let mut all = (self.query.store()).details(Aspect::External, key.namespace, key.name);
         all.find_map(|(object, fact)| match fact {
             Fact::External(external) => Some(Exposed {
                 service: service.clone(),

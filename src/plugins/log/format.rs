@@ -21,10 +21,10 @@ const PLACEHOLDERS: [Placeholder; 21] = [
     ("{/log/class}", |entry| Some(entry.outcome_class().into())),
     ("{/log/type}", |entry| Some(entry.outcome_type().into())),
     ("{/kubernetes/client-namespace}", |entry| {
-        Some(entry.pod.as_ref()?.namespace().into())
+        Some(entry.pod.as_ref()?.view().namespace().into())
     }),
     ("{/kubernetes/client-pod-name}", |entry| {
-        Some(entry.pod.as_ref()?.name().into())
+        Some(entry.pod.as_ref()?.view().name().into())
     }),
     ("{type}", Entry::qtype),
     ("{class}", Entry::class),
@@ -174,7 +174,7 @@ impl Format {
                 pod: entry
                     .pod
                     .as_ref()
-                    .map(|pod| format!("{}/{}", pod.namespace(), pod.name())),
+                    .map(|pod| format!("{}/{}", pod.view().namespace(), pod.view().name())),
                 proto: entry.proto(),
                 name: entry.name().map(|name| name.to_string()),
                 r#type: entry.qtype(),
@@ -194,7 +194,10 @@ impl Format {
                     line.extend(PLACEHOLDERS[*at].1(entry).as_deref().unwrap_or("-").bytes())
                 }
                 Part::PodLabel(key) => {
-                    let value = entry.pod.as_ref().and_then(|pod| pod.labels.get(key));
+                    let value = entry
+                        .pod
+                        .as_ref()
+                        .and_then(|pod| pod.view().labels().get(key));
                     line.extend(value.unwrap_or("-").bytes().flat_map(u8::escape_ascii));
                 }
                 Part::Unknown(_) => line.push(b'-'),

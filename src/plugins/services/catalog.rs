@@ -97,7 +97,7 @@ impl<'a> Lookup<'a> {
         service: &ServiceRef<'a>,
         catalog: &mut Catalog<'_>,
     ) {
-        let (key, served) = (service.key(), self.as_served(service.clone()));
+        let (key, served) = (&service.key(), self.as_served(service.clone()));
         let Some(name) = full_name(origin, key, None) else {
             return;
         };
@@ -148,7 +148,7 @@ impl<'a> Lookup<'a> {
             catalog.add(full.as_ref(), ADDRESS_TYPES);
             let found = self.exports_of(namespace.as_bytes(), name.as_bytes());
             for service in found.iter().flat_map(|(_, services)| services) {
-                let cluster = service.key().cluster().member().map(Label::as_bytes);
+                let cluster = service.cluster().member().map(Label::as_bytes);
                 if let Ok(hosts) = full.as_ref().child(cluster.as_slice()) {
                     list_at((full.as_ref(), hosts.as_ref()), service, catalog);
                 }

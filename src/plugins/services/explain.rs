@@ -7,7 +7,7 @@ use super::node::Node;
 use super::zone::undash;
 use super::{ClusterName, Lookup, Scope};
 use crate::config::PodNames;
-use crate::model::{Cluster, Health, MemberCluster, ObjectKey, Pod, ServiceKeyRef};
+use crate::model::{Cluster, Health, MemberCluster, ObjectId, ObjectKey, Pod, ServiceKeyRef};
 use crate::query::Step;
 use crate::store::ServiceRef;
 
@@ -138,7 +138,10 @@ impl<'a> Lookup<'a> {
                     source: Arc::new(Pod::source()),
                     id,
                 };
-                step.objects = pods.take(SHOWN).map(|pod| key(pod.id.clone())).collect();
+                step.objects = pods
+                    .take(SHOWN)
+                    .map(|pod| key(ObjectId::new(pod.id())))
+                    .collect();
                 ("pod", "A pod of the namespace has this address.")
             }
             (Node::Addresses(_), [.., b"pod"]) => (
@@ -198,8 +201,7 @@ impl<'a> Lookup<'a> {
             (Scope::Set | Scope::Imports, _) => return String::new(),
         };
         let sentence = |member: &MemberCluster| {
-            let is_its =
-                |service: &ServiceRef<'_>| service.key().cluster().member() == Some(&member.id);
+            let is_its = |service: &ServiceRef<'_>| service.cluster().member() == Some(&member.id);
             let outcome = match served.as_ref().is_none_or(|all| all.iter().any(is_its)) {
                 true => "its last records are served",
                 false => "it is left out",

@@ -6,7 +6,7 @@ use super::Lookup;
 use super::node::{Node, Services, below_services};
 use crate::model::{
     Aspect, Claim, Cluster, Endpoint, EndpointSet, Fact, Import, ImportedEndpoints, Label, Labels,
-    Object, ObjectKey, Platform, ServiceKey, ServiceSpec, Standing,
+    Object, ObjectKey, Platform, ServiceSpec, Standing,
 };
 use crate::store::ServiceRef;
 
@@ -86,10 +86,9 @@ impl<'a> Lookup<'a> {
         }
         let service = |(cluster, slices): (_, Vec<_>)| {
             let own = (key.clone(), spec(claim.clone(), import));
-            let key = ServiceKey::new(cluster, claim.platform, namespace.clone(), name.clone());
-            ServiceRef::of(key, slices.into_iter().chain([own]))
+            ServiceRef::of(&cluster, slices.into_iter().chain([own]))
         };
-        let all = slices.into_iter().map(service);
+        let all = slices.into_iter().filter_map(service);
         all.filter(|each| each.has_targets() && !self.is_ignored(each))
             .collect()
     }
@@ -130,7 +129,7 @@ impl<'a> Lookup<'a> {
         };
         let of = |id: Option<&[u8]>| {
             let is_its =
-                |each: &&ServiceRef<'_>| each.key().cluster().member().map(Label::as_bytes) == id;
+                |each: &&ServiceRef<'_>| each.cluster().member().map(Label::as_bytes) == id;
             Services::from_iter(all.iter().filter(is_its).cloned())
         };
         // Its endpoints must not stand in for an address that it has not been given yet.

@@ -97,7 +97,7 @@ impl<'a> Lookup<'a> {
             |each: ServiceRef<'a>| self.as_served(Some(each).filter(|it| it.is_defined())?);
         let rival = ServiceKeyRef {
             platform: Platform::Kubernetes,
-            ..service.key().as_ref()
+            ..service.key_ref()
         };
         if !service.is_kubernetes() && self.store.service(rival).and_then(served).is_some() {
             return None;
@@ -120,7 +120,7 @@ impl<'a> ServiceZone<'a> for ClusterDomain<'a> {
 
     fn records_of(&self, service: ServiceRef<'a>) -> Vec<ZoneRecord> {
         let (zone, mut set) = (self.zone, RecordSet::new(self.zone.ttl));
-        let name = zone.full_name(service.key(), None);
+        let name = zone.full_name(&service.key(), None);
         let Some((name, service)) = name.zip(self.lookup.listed(service)) else {
             return Vec::new();
         };
@@ -137,7 +137,7 @@ impl<'a> ServiceZone<'a> for ClusterDomain<'a> {
         } else {
             for endpoint in service.endpoints() {
                 set.add_addresses(&name, [endpoint.address()]);
-                if let Some(host) = zone.full_name(service.key(), Some(endpoint)) {
+                if let Some(host) = zone.full_name(&service.key(), Some(endpoint)) {
                     set.add_addresses(&host, [endpoint.address()]);
                     (endpoint.ports()).for_each(|port| set.add_named_port(&name, port, &host));
                 }

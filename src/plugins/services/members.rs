@@ -17,14 +17,11 @@ impl<'a> Lookup<'a> {
     ) -> Vec<(ServiceRef<'a>, Option<&'a MemberCluster>)> {
         let all = self.store.exports(namespace, Some(name));
         let all = all.filter_map(|each| self.as_served(each));
-        let one_each =
-            all.coalesce(
-                |bcs, next| match bcs.key().cluster() == next.key().cluster() {
-                    true => Ok(next),
-                    false => Err((bcs, next)),
-                },
-            );
-        let with_state = |service: ServiceRef<'a>| match service.key().cluster().member() {
+        let one_each = all.coalesce(|bcs, next| match bcs.cluster() == next.cluster() {
+            true => Ok(next),
+            false => Err((bcs, next)),
+        });
+        let with_state = |service: ServiceRef<'a>| match service.cluster().member() {
             None => Some((service, None)),
             Some(id) => {
                 let state = &self.store.member(id.as_bytes())?.state;

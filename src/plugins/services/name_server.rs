@@ -6,7 +6,6 @@ use std::net::{IpAddr, SocketAddr};
 use itertools::Itertools;
 
 use super::Lookup;
-use crate::model::Cluster;
 use crate::store::{EndpointRef, ServiceRef};
 
 /// How many of the services that have one of this server's addresses are looked at.
@@ -66,7 +65,7 @@ impl<'a> Lookup<'a> {
         };
         let all = addresses
             .iter()
-            .flat_map(|address| self.store.services_at(&Cluster::Local, *address));
+            .flat_map(|address| self.store.services_at(*address));
         let all = all
             .take(MAX_SERVICES)
             .filter_map(|each| self.as_served(each));

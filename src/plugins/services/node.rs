@@ -173,7 +173,7 @@ impl<'a> Lookup<'a> {
                 let address = undash(pod).filter(|&address| match options.pods {
                     PodNames::Verified => {
                         let mut pods = self.store.pods_at(address);
-                        pods.any(|pod| pod.namespace().as_bytes() == namespace)
+                        pods.any(|pod| pod.view().namespace().as_bytes() == namespace)
                             && self.hides_namespace(&Cluster::Local, namespace).is_none()
                     }
                     _ => self.has_namespace(name, namespace),
@@ -204,7 +204,7 @@ impl<'a> Lookup<'a> {
             return below_services(services, below, wildcards);
         }
         match first.external_name() {
-            Some(target) => Node::Alias(self.as_meant_in(first.key().cluster(), target)),
+            Some(target) => Node::Alias(self.as_meant_in(first.cluster(), target)),
             None => Node::Services(services),
         }
     }

@@ -119,7 +119,7 @@ impl<'a> Lookup<'a> {
         for service in services {
             if service.is_virtual() {
                 addresses.extend(service.cluster_ips());
-                let cluster = service.key().cluster();
+                let cluster = service.cluster();
                 aliases.extend(
                     service
                         .aliases()
@@ -169,7 +169,7 @@ impl<'a> Lookup<'a> {
         let selected = services.iter();
         let selected = selected.flat_map(|each| ports.select(each).map(move |port| (each, port)));
         for (service, (port, endpoint)) in selected.take(MAX_RECORDS) {
-            let Some(target) = self.srv_target(asked, service.key(), endpoint) else {
+            let Some(target) = self.srv_target(asked, &service.key(), endpoint) else {
                 continue;
             };
             let addresses = targets.addresses.entry(target.clone()).or_default();

@@ -32,14 +32,14 @@ impl Lookup<'_> {
             .store
             .all_services()
             .filter(|each| match scope {
-                Scope::One(cluster) => each.key().cluster() == cluster,
+                Scope::One(cluster) => each.cluster() == cluster,
                 Scope::Set => each.is_exported(),
                 Scope::Imports => false,
             })
             .filter(|each| each.is_defined() && each.has_targets() && !self.is_ignored(each))
             .filter(|each| self.hides(each).is_none());
         best(served.filter_map(|service| {
-            let key = service.key();
+            let key = &service.key();
             let score = |(at, label): (usize, &&[u8])| {
                 let name = edits(label, key.name().as_bytes())?;
                 let namespace = labels
@@ -65,7 +65,7 @@ impl Lookup<'_> {
             |service: &ServiceRef<'_>| service.left_out().any(|each| each.address == Some(address));
         self.store
             .all_services()
-            .filter(|service| service.key().cluster().member().is_none())
+            .filter(|service| service.cluster().member().is_none())
             .filter(has_it)
             .take(SHOWN)
             .map(ServiceRef::into_owned)
@@ -87,7 +87,7 @@ impl Lookup<'_> {
         asked: &ClusterName<'_>,
         service: &ServiceRef<'_>,
     ) -> Vec<Name> {
-        let (zone, key) = (asked.origin(), service.key());
+        let (zone, key) = (asked.origin(), &service.key());
         if let [label, _, _, _] = asked.labels[..] {
             let names = service
                 .endpoints()

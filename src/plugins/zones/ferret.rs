@@ -57,7 +57,7 @@ fn nearly_every_test_of_ferret_gets_the_reply_of_one_of_its_servers() {
     for (number, lines, name, qtype, replies) in &tests {
         let (id, zone) = parse_file("t.zone", lines.join("\n")).pop_first().unwrap();
         let zone = zone.object.unwrap_or_else(|| panic!("{number}: {lines:?}"));
-        paths.rig.apply(write("zones", [Change::Put(id, zone)]));
+        paths.rig.apply(write("zones", [Change::put(&id, &zone)]));
         let packet = query(name, qtype.parse::<RecordType>().unwrap().into());
         let reply = Message::from_vec(&paths.fast(&packet).unwrap()).unwrap();
         if !replies.iter().any(|each| is_alike(&reply, each)) {

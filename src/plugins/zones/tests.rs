@@ -71,7 +71,7 @@ fn the_most_specific_zone_wins_and_endpoints_come_before_a_reverse_zone() {
 fn serving(records: &str) -> Paths {
     let (mut rig, text) = (rig(), format!("@ 60 SOA ns me 1 1 1 1 9\n{records}"));
     let (id, conversion) = parse_file("t.test.zone", text).pop_first().unwrap();
-    let put = Change::Put(id, conversion.object.unwrap());
+    let put = Change::put(&id, &conversion.object.unwrap());
     rig.apply(write("zones", [put]));
     Paths::new(rig, 1 << 20)
 }

@@ -57,7 +57,7 @@ impl Acquaintances {
         }
         let fresh = || identify(client, pipeline, snapshot);
         let known = self.0.entry(client).or_insert_with(fresh);
-        if !snapshot.renew(&mut known.1) {
+        if !snapshot.still_has(&known.1) {
             *known = fresh();
         }
         match &known.0 {

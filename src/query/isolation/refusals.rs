@@ -169,7 +169,7 @@ impl Refusals {
         if slot.load(Relaxed) == hash {
             return;
         }
-        let pod = context.snapshot.pod_of(client);
+        let pod = context.snapshot.pod_of(client).map(|pod| pod.view());
         let line = Line {
             client,
             pod: pod.map(|pod| format!("{}/{}", pod.namespace(), pod.name())),

@@ -7,7 +7,7 @@ use hickory_server::net::xfer::Protocol;
 use hickory_server::proto::rr::{DNSClass, RecordType};
 
 use super::Contents;
-use crate::model::{BlockId, Cluster, Name, Object, ZoneRecord};
+use crate::model::{BlockId, Cluster, Name, RecordRef, ZoneRecord};
 use crate::query::{ClientInfo, Context, Pace, Pipeline, Query, Question};
 use crate::store::{ServiceRef, Snapshot};
 
@@ -76,12 +76,15 @@ impl<'a> Listing<'a> {
         let soa = match query.zone_contents().ok_or(ZoneGone)? {
             Contents::Unsynced => return Err(ZoneGone),
             Contents::File(index) => {
-                let Object::Zone(zone) = index.object() else {
-                    return Err(ZoneGone);
-                };
-                let piece = zone.records.chunks(STEP).nth(step).unwrap_or_default();
-                records.extend(piece.iter().filter(|it| *it != index.soa()).cloned());
-                is_last = piece.len() < STEP;
+                let mut skipped = step * STEP;
+                for slice in index.zone().slices() {
+                    let room = STEP - records.len();
+                    let piece = slice.part(skipped..skipped + room);
+                    records.extend(piece.iter().map(RecordRef::to_record));
+                    skipped = skipped.saturating_sub(slice.len());
+                }
+                is_last = records.len() < STEP;
+                records.retain(|record| record != index.soa());
                 index.soa().clone()
             }
             Contents::Services(zone) => {
@@ -91,7 +94,7 @@ impl<'a> Listing<'a> {
                 for _ in 0..STEP {
                     match self.services.next() {
                         Some(service)
-                            if *service.key().cluster() == Cluster::Local
+                            if *service.cluster() == Cluster::Local
                                 && query.store().shows_service(&service) =>
                         {
                             records.extend(zone.records_of(service));

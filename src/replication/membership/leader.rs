@@ -151,6 +151,9 @@ impl Core {
         if listed.is_none() && returning && !member.learner && is_wanted.is_none() {
             return Err(Refused(REMOVED.into()));
         }
+        if listed.is_none() {
+            self.check_release_of(&member).await?;
+        }
         let name = member.name.clone();
         if let Some(old) = roll.named(&name).ok().filter(|&old| old != id) {
             if self.silent_for(roll, old) < GONE {

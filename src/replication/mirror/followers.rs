@@ -226,7 +226,11 @@ impl Followers {
                 let mut frames = frames.ok_or_else(|| refused("this mirror has missed changes"))?;
                 let has_all = sent == steps.count;
                 if has_all && !std::mem::replace(&mut is_level, true) {
-                    let heads = steps.records.heads().collect();
+                    let heads = steps
+                        .records
+                        .heads()
+                        .map(|it| it.last_batch(Vec::new()))
+                        .collect();
                     frames.push(frame(&Frame::Level(heads, steps.mark)));
                 }
                 if has_all && *claim != last_claim {

@@ -205,7 +205,10 @@ impl Mirror {
         let (mut transit, mut bytes, mut is_resumed) = (Transit::default(), 0, true);
         transit.undelayed(offer.claim.sent_at, Instant::now());
         let origin = loop {
-            let (frame, length) = stream.receive(MAX_BODY_BYTES).await?;
+            let (mut frame, length) = stream.receive(MAX_BODY_BYTES).await?;
+            if let Frame::Part(batch) = &mut frame {
+                state.applied().served.share_with(batch);
+            }
             bytes += length;
             is_resumed &= !matches!(frame, Frame::Snapshot);
             match copy.take(frame)? {

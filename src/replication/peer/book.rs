@@ -17,6 +17,8 @@ struct Page {
     member: Member,
     moved_to: Option<SocketAddr>,
     error: Option<String>,
+    /// It is `None` until the member has answered this process.
+    takes_zone_pages: Option<bool>,
 }
 
 impl Book {
@@ -65,6 +67,16 @@ impl Book {
 
     pub fn error(&self, id: NodeId) -> Option<String> {
         self.pages().get(&id)?.error.clone()
+    }
+
+    pub fn takes_zone_pages(&self, id: NodeId) -> Option<bool> {
+        self.pages().get(&id)?.takes_zone_pages
+    }
+
+    pub fn set_takes_zone_pages(&self, id: NodeId, takes: Option<bool>) {
+        if let Some(page) = self.pages().get_mut(&id) {
+            page.takes_zone_pages = takes;
+        }
     }
 
     /// Records how a call to a member went, and logs what is news.

@@ -62,6 +62,8 @@ impl PeerError {
 pub struct Client {
     peers: Arc<Peers>,
     connection: Option<(SocketAddr, Connection)>,
+    /// What the last node that answered said of itself.
+    takes_zone_pages: Option<bool>,
 }
 
 impl Client {
@@ -69,13 +71,25 @@ impl Client {
         Self {
             peers: Arc::clone(peers),
             connection: None,
+            takes_zone_pages: None,
         }
     }
 
     /// Calls a member, wherever it is now.
     pub async fn call(&mut self, to: NodeId, call: Call) -> Result<Reply, PeerError> {
         let address = self.peers.book.address(to).ok_or(PeerError::NoAddress)?;
-        self.send(address, Some(to), call).await
+        let reply = self.send(address, Some(to), call).await?;
+        self.peers
+            .book
+            .set_takes_zone_pages(to, self.takes_zone_pages);
+        Ok(reply)
+    }
+
+    /// Whether the node at `address` can serve a zone from pages. It is `None` if it does not answer.
+    pub async fn takes_zone_pages(mut self, address: SocketAddr) -> Option<bool> {
+        // A node that has yet to join refuses this, and the refusal says it too.
+        drop(self.call_at(address, Call::Hello).await);
+        self.takes_zone_pages
     }
 
     /// Calls whoever is at `address`.
@@ -125,6 +139,7 @@ impl Client {
         }
         let (head, reply) = timeout(deadline, connection.send(request, body, room)).await??;
         self.connection = Some((address, connection));
+        self.takes_zone_pages = Some(head.headers.contains_key(message::PAGES_HEADER));
         if head.headers.contains_key(message::DOMAINS_HEADER) {
             *lock(&self.peers.saw_domains_at) = Some(Instant::now());
         }

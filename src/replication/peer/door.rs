@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::message::PAGES_HEADER;
 use super::server::Server;
 use super::{Holder, Tls};
 use crate::listen;
@@ -116,11 +117,13 @@ impl Door {
     ) {
         let service = hyper::service::service_fn(|request| async move {
             let outcome = self.respond(request, caller).await;
-            Ok::<_, Infallible>(outcome.unwrap_or_else(|cause| {
+            let mut response = outcome.unwrap_or_else(|cause| {
                 let mut response = Response::new(cause.to_string().into());
                 *response.status_mut() = StatusCode::BAD_REQUEST;
                 response
-            }))
+            });
+            response.headers_mut().insert(PAGES_HEADER, 1.into());
+            Ok::<_, Infallible>(response)
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new());

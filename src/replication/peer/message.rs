@@ -18,6 +18,8 @@ pub const PATH: &str = "/bcsdns/peer/v1";
 pub const REPORT_HEADER: &str = "bcsdns-leader";
 /// Is on the reply to a greeting if the callee serves custom domains.
 pub const DOMAINS_HEADER: &str = "bcsdns-has-domains";
+/// Is on every reply and refusal of a release that can serve a zone from [pages](crate::model::pages).
+pub const PAGES_HEADER: &str = "bcsdns-zone-pages";
 /// Room for the largest object, on top of a call's usual share of the log.
 pub const MAX_BODY_BYTES: usize = crate::model::Object::MAX_BYTES + (8 << 20);
 pub const MAX_SNAPSHOT_BYTES: usize = 1 << 30;

@@ -1,5 +1,6 @@
 //! openraft's network, as calls to peers.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,18 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use tokio::sync::mpsc::{Receiver, channel};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::{Call, Client, PeerError, Peers, Reply};
-use crate::replication::types::{Chunks, Member, NodeId, Snapshot, Types, Vote};
+use crate::model::encode;
+use crate::replication::disk::Disk;
+use crate::replication::snapshot::Contents;
+use crate::replication::types::{Member, NodeId, Snapshot, Types, Vote};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-pub struct Network(pub Arc<Peers>);
+pub struct Network(pub Arc<Peers>, pub Arc<Disk>);
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
@@ -25,6 +31,7 @@ impl RaftNetworkFactory<Types> for Network {
         self.0.book.enter(target, member);
         Link {
             peers: Arc::clone(&self.0),
+            disk: Arc::clone(&self.1),
             client: Client::new(&self.0),
             target,
         }
@@ -33,6 +40,7 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub struct Link {
     peers: Arc<Peers>,
+    disk: Arc<Disk>,
     client: Client,
     target: NodeId,
 }
@@ -47,6 +55,20 @@ impl Link {
         let error = result.as_ref().err().map(ToString::to_string);
         self.peers.book.called(self.target, error);
         result.map_err(|error| Unreachable::new(&error))
+    }
+
+    /// Encodes each batch while the one before it is sent. It stops when the receiver is dropped.
+    fn read(contents: Contents) -> (Receiver<Vec<u8>>, JoinHandle<io::Result<()>>) {
+        let (sender, encoded) = channel(1);
+        let send = move |batch| {
+            sender
+                .blocking_send(encode(&batch))
+                .map_err(io::Error::other)
+        };
+        (
+            encoded,
+            spawn_blocking(move || contents.for_each_batch(send)),
+        )
     }
 
     async fn ballot(
@@ -77,7 +99,7 @@ impl Link {
 
 /// The deadlines in openraft's options are a heartbeat long, so calls have their own.
 impl RaftNetworkV2<Types> for Link {
-    type SnapshotData = Chunks;
+    type SnapshotData = Contents;
 
     async fn append_entries(
         &mut self,
@@ -123,15 +145,20 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
-            let (upload, chunks) = (fastrand::u64(..), snapshot.snapshot.len());
-            for (index, bytes) in snapshot.snapshot.into_iter().enumerate() {
+            let (upload, mut chunks) = (fastrand::u64(..), 0);
+            let (mut encoded, reading) = Self::read(snapshot.snapshot);
+            while let Some(bytes) = encoded.recv().await {
                 let chunk = Call::SnapshotChunk {
                     upload,
-                    index,
+                    index: chunks,
                     bytes,
                 };
                 self.call(chunk).await?;
+                chunks += 1;
             }
+            let read = reading.await.unwrap_or_else(|panic| Err(panic.into()));
+            read.inspect_err(|error| self.disk.distrust_snapshot(error))
+                .map_err(|error| Unreachable::new(&error))?;
             let end = Call::SnapshotEnd {
                 upload,
                 chunks,

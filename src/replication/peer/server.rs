@@ -15,9 +15,10 @@ use tokio::time::timeout;
 
 use super::door::Refusal;
 use super::message::{self, Call, Envelope, MAX_BODY_BYTES, MAX_SNAPSHOT_BYTES, NO_GROUP, Reply};
-use crate::model::Batch;
+use crate::model::{Batch, Command, Records};
 use crate::replication::format::{self, Position};
-use crate::replication::types::{Chunks, Entry, LogId, Snapshot, Vote};
+use crate::replication::snapshot::Contents;
+use crate::replication::types::{Entry, LogId, Snapshot, Vote};
 use crate::replication::{Core, lock};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -26,7 +27,9 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Default)]
 struct Upload {
     id: u64,
-    chunks: Chunks,
+    /// What its chunks have built so far.
+    records: Records,
+    chunks: usize,
     bytes: usize,
 }
 
@@ -204,10 +207,10 @@ impl Server {
                 head,
             } => {
                 let arrived = std::mem::take(&mut *lock(&self.upload));
-                if chunks != arrived.chunks.len() || (chunks > 0 && upload != arrived.id) {
+                if chunks != arrived.chunks || (chunks > 0 && upload != arrived.id) {
                     return Err("the snapshot is incomplete".into());
                 }
-                let (vote, snapshot) = (Vote::from(vote), arrived.chunks);
+                let (vote, snapshot) = (Vote::from(vote), Contents::Memory(arrived.records));
                 let meta = head.try_into()?;
                 let snapshot = Snapshot { meta, snapshot };
                 check_order(&vote, snapshot.meta.last_log_id, &[])?;
@@ -234,13 +237,15 @@ impl Server {
     }
 
     fn take_chunk(&self, id: u64, index: usize, bytes: Vec<u8>) -> Result<Reply, Refusal> {
-        format::decode::<Batch>(&bytes).map_err(|e| format!("the snapshot is damaged: {e}"))?;
+        let batch = format::decode::<Batch>(&bytes);
+        let mut batch = batch.map_err(|e| format!("the snapshot is damaged: {e}"))?;
+        self.core.state.applied().served.share_with(&mut batch);
         let mut upload = lock(&self.upload);
         if index == 0 {
             *upload = Upload::default();
             upload.id = id;
         }
-        if (upload.id, upload.chunks.len()) != (id, index) {
+        if (upload.id, upload.chunks) != (id, index) {
             return Err("the snapshot's chunks are out of order".into());
         }
         upload.bytes += bytes.len();
@@ -248,7 +253,8 @@ impl Server {
             *upload = Upload::default();
             return Err(format!("the snapshot is larger than {MAX_SNAPSHOT_BYTES} bytes").into());
         }
-        upload.chunks.push(bytes);
+        upload.records.apply(Command::Write(batch));
+        upload.chunks += 1;
         Ok(Reply::Done)
     }
 }

@@ -16,8 +16,8 @@ use super::alarm::Alarms;
 use super::backoff::{Backoff, relist_jitter};
 use super::list::Collection;
 use super::{Api, ApiError, Kind};
-use crate::model::{Aspect, Cluster, Platform, SourceId};
-use crate::source::{Intake, Publisher, SinkError, Source, details};
+use crate::model::{Aspect, Cluster, Packed, Platform, SourceId};
+use crate::source::{Changes, Intake, Publisher, SinkError, Source, details};
 use objects::{Held, Objects};
 use session::Session;
 
@@ -191,15 +191,16 @@ impl Informer {
             (Platform::Kubernetes, _) => Some("it needs Kubernetes 1.21 or later"),
         });
         let end = aspect.map(Aspect::end_of_list);
+        let end = end.map(|(id, object)| Packed::new(id.as_str(), &object));
         publisher.report.retain_problems(|_| false);
         let since = Instant::now();
         loop {
             alarms.clear();
-            let mut wanted = publisher.all_but(|id| end.iter().any(|(end, _)| end == id));
-            if wanted.is_empty() || since.elapsed() >= ABSENT_GRACE {
-                wanted.extend(end.clone().map(|(id, object)| (id, Some(object.into()))));
+            let deletes = publisher.all_but(|id| end.iter().any(|end| end.id() == id));
+            if deletes.is_empty() || since.elapsed() >= ABSENT_GRACE {
+                let puts = Vec::from_iter(end.clone());
                 publisher
-                    .publish(wanted, SystemTime::now().into(), None)
+                    .publish(Changes { puts, deletes }, SystemTime::now().into(), None)
                     .await?;
             }
             sleep(ABSENT_POLL).await;

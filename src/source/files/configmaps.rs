@@ -1,6 +1,6 @@
 //! The same files as in the zones folder, from the keys of labelled ConfigMaps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +11,10 @@ use kube::core::{ApiResource, DynamicObject};
 use kube::runtime::watcher;
 use tokio::time::timeout;
 
-use super::load::load;
-use super::text::{self, ReadError};
-use super::{RETRY, scan};
+use super::RETRY;
+use super::load::{Files, load};
+use super::scan::{Contents, FileReader};
+use super::text::{Input, ReadError};
 use crate::model::SourceId;
 use crate::source::{Api, Intake, Publisher, Reflector, SinkError, Source};
 
@@ -29,7 +30,7 @@ pub struct ConfigMaps {
 }
 
 /// kubectl puts a file that is not UTF-8 under `binaryData`.
-fn read(name: &str, map: &DynamicObject, intake: &Intake) -> Vec<(String, scan::Contents)> {
+fn read(name: &str, map: &DynamicObject, reader: &FileReader) -> Vec<(String, Contents)> {
     let entries = |section| {
         map.data[section]
             .as_object()
@@ -48,10 +49,11 @@ fn read(name: &str, map: &DynamicObject, intake: &Intake) -> Vec<(String, scan::
     });
     let parse = |(key, bytes): (&String, Result<Vec<u8>, _>)| {
         let file = format!("{name}{SEPARATOR}{key}");
-        (
-            file.clone(),
-            scan::parse(None, &file, key, bytes.and_then(text::decode), intake),
-        )
+        let contents = match bytes {
+            Ok(bytes) => reader.parse(None, &file, key, Input::Bytes(&bytes)),
+            Err(error) => Contents::unreadable(&file, &error),
+        };
+        (file, contents)
     };
     plain.chain(binary).map(parse).collect()
 }
@@ -88,7 +90,12 @@ impl ConfigMaps {
             if !(is_news || now.is_from_cache && is_void) {
                 continue;
             }
-            let (mut changed, intake) = (now.objects.clone(), Arc::clone(&self.intake));
+            let mut changed = now.objects.clone();
+            let reader = FileReader {
+                intake: Arc::clone(&self.intake),
+                source: self.id(),
+                held: publisher.records(),
+            };
             changed.retain(|name, map| {
                 loaded
                     .as_ref()
@@ -97,20 +104,19 @@ impl ConfigMaps {
                         old.metadata.resource_version != map.metadata.resource_version
                     })
             });
-            let names = Vec::from_iter(changed.keys().cloned());
+            let unchanged = now.objects.keys().filter(|it| !changed.contains_key(*it));
+            let unchanged = BTreeSet::from_iter(unchanged.cloned());
             let read = tokio::task::spawn_blocking(move || {
                 changed
                     .iter()
-                    .flat_map(|(name, map)| read(name, map, &intake))
+                    .flat_map(|(name, map)| read(name, map, &reader))
                     .collect()
             });
             let read = read.await.map_err(|panic| SinkError(panic.into()))?;
-            let is_unchanged = |file: &str| {
-                file.split_once(SEPARATOR).is_some_and(|(name, _)| {
-                    now.objects.contains_key(name) && names.iter().all(|each| each != name)
-                })
-            };
-            load(publisher, &read, is_unchanged, loaded.is_none()).await?;
+            let exists = Box::new(move |file: &str| {
+                (file.split_once(SEPARATOR)).is_some_and(|(name, _)| unchanged.contains(name))
+            });
+            load(publisher, Files { read, exists }, loaded.is_none()).await?;
             loaded = Some(now.objects);
         }
     }
@@ -119,7 +125,7 @@ impl ConfigMaps {
 #[async_trait::async_trait]
 impl Source for ConfigMaps {
     fn id(&self) -> SourceId {
-        SourceId::local("zone.configmaps")
+        SourceId::local(SourceId::CONFIGMAPS)
     }
 
     fn has_bcs_objects(&self) -> bool {

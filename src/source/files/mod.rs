@@ -6,6 +6,7 @@
 mod configmaps;
 mod load;
 mod manifest;
+mod rivals;
 mod scan;
 mod text;
 mod zonefile;
@@ -19,11 +20,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Conversion, Intake, Problem, Publisher, SinkError, Source};
-use crate::model::{Name, Object, SourceId};
+use super::{Intake, Problem, Publisher, SinkError, Source};
+use crate::model::{Assembled, ById, Name, SourceId, Zone};
 pub use configmaps::ConfigMaps;
-use load::{load, rivals};
-use scan::{Contents, Scan};
+use load::{Files, load};
+use rivals::rivals;
+use scan::{Contents, FileReader, Scan};
 pub use scan::{Fingerprint, fingerprint};
 pub use text::{ReadError, decode as decode_text, read as read_text};
 pub use zonefile::parse_record;
@@ -65,17 +67,15 @@ impl Folder {
     /// Reads every file once. Returns how many objects are usable, and what is wrong.
     pub fn check(&self) -> Result<(usize, Vec<Problem>), FolderError> {
         let scan = Scan::new(&self.path, &BTreeSet::new()).map_err(|cause| self.error(cause))?;
-        let (mut usable, mut problems) = (BTreeMap::new(), Vec::new());
+        let (mut usable, mut problems) = (Vec::new(), Vec::new());
+        let reader = FileReader::alone(Arc::clone(&self.intake));
         for file in scan.files() {
-            for (id, conversion) in scan::read(&self.path, file, &self.intake).objects {
-                problems.extend(conversion.problem.map(|cause| Problem {
-                    object: id.clone(),
-                    cause,
-                }));
-                usable.extend(conversion.object.map(|object| (id, object)));
-            }
+            let contents = reader.read(&self.path, file);
+            let found = contents.problems.into_iter();
+            problems.extend(found.map(|(object, cause)| Problem { object, cause }));
+            usable.extend(contents.objects);
         }
-        problems.extend(rivals(usable.iter().map(|(id, o)| (id, &**o))));
+        problems.extend(rivals(usable.iter().map(|ById(object)| object).collect()));
         Ok((usable.len(), problems))
     }
 
@@ -93,7 +93,7 @@ impl Folder {
 #[async_trait::async_trait]
 impl Source for Folder {
     fn id(&self) -> SourceId {
-        SourceId::local("zones")
+        SourceId::local(SourceId::FOLDER)
     }
 
     fn has_bcs_objects(&self) -> bool {
@@ -179,9 +179,13 @@ impl Follower<'_> {
             self.unread.contains(*file) || !self.loaded.as_ref().is_some_and(same)
         };
         let changed: Vec<String> = scan.files().filter(changed).map(Into::into).collect();
-        let intake = Arc::clone(&self.folder.intake);
+        let reader = FileReader {
+            intake: Arc::clone(&self.folder.intake),
+            source: self.folder.id(),
+            held: self.publisher.records(),
+        };
         let read = self.folder.blocking(move |path| {
-            let read = |file: String| (file.clone(), scan::read(path, &file, &intake));
+            let read = |file: String| (file.clone(), reader.read(path, &file));
             Ok(changed.into_iter().map(read).collect())
         });
         match read.await {
@@ -195,19 +199,20 @@ impl Follower<'_> {
         scan: Scan,
         read: BTreeMap<String, Contents>,
     ) -> Result<(), SinkError> {
+        self.includes.retain(|file, _| scan.has(file));
+        self.unread.clear();
+        for (file, contents) in &read {
+            self.unread.extend(contents.retry.then(|| file.clone()));
+            (self.includes).insert(file.clone(), contents.includes.clone());
+        }
+        let all = scan.clone();
+        let exists = Box::new(move |file: &str| all.has(file));
         load(
             self.publisher,
-            &read,
-            |file| scan.has(file),
+            Files { read, exists },
             self.loaded.is_none(),
         )
         .await?;
-        self.includes.retain(|file, _| scan.has(file));
-        self.unread.clear();
-        for (file, contents) in read {
-            self.unread.extend(contents.retry.then(|| file.clone()));
-            self.includes.insert(file, contents.includes);
-        }
         (self.loaded, self.loaded_at) = (Some(scan), Instant::now());
         Ok(())
     }
@@ -215,7 +220,9 @@ impl Follower<'_> {
 
 /// A master file outside the folder, as it was read.
 pub struct ReadZone {
-    pub conversion: Conversion,
+    /// It is `None` if no part of the file is usable.
+    pub zone: Option<Zone>,
+    pub problem: Option<String>,
     pub includes: Vec<PathBuf>,
     /// The file is missing, or the system would not let us read it.
     pub is_unopened: bool,
@@ -224,30 +231,41 @@ pub struct ReadZone {
 }
 
 /// Reads the zone `origin`, or one within it. `last` is the version that is being served.
-pub fn read_zone(path: &Path, origin: &Name, last: Option<&Object>) -> ReadZone {
+pub fn read_zone(path: &Path, origin: &Name, last: Option<&Assembled>) -> ReadZone {
     let (folder, file) = (path.parent().unwrap_or(path), path.to_string_lossy());
     let name = zonefile::ZoneName::Given(origin.clone());
-    let parse = || match text::read(path) {
-        Ok(bytes) => zonefile::parse(Some(folder), &file, &bytes, name),
-        Err(error) => Contents::unreadable(&file, &error),
+    let parse = || {
+        Ok(zonefile::parse(
+            Some(folder),
+            &file,
+            text::read(path)?,
+            name,
+        ))
     };
-    let contents = scan::guarded(&file, parse);
-    let new = contents.objects.into_values().next();
-    let new = new.unwrap_or_else(|| Conversion::rejected("it has no zone"));
-    let restored = last.and_then(|last| contents.unread.restore(&new, last));
+    let mut contents = scan::guarded(&file, parse);
+    let mut problem = contents.problems.pop_first().map(|(_, cause)| cause);
+    let new = contents.objects.first().and_then(|ById(it)| it.zone());
+    let restore = |(new, last)| contents.unread.restore(new, last, problem.as_mut());
+    let restored = new.zip(last).and_then(restore);
     ReadZone {
         includes: contents.includes.iter().map(|p| folder.join(p)).collect(),
         is_unopened: contents.retry,
         is_restored: restored.is_some(),
-        conversion: restored.unwrap_or(new),
+        zone: restored.or(new.cloned()),
+        problem,
     }
 }
 
 /// The objects of a file with this name and text.
 #[cfg(any(test, fuzzing))]
 #[allow(clippy::unwrap_used)]
-pub fn parse(file: &str, text: impl AsRef<[u8]>) -> BTreeMap<crate::model::ObjectId, Conversion> {
+pub fn parse(
+    file: &str,
+    text: impl AsRef<[u8]>,
+) -> BTreeMap<crate::model::ObjectId, super::Conversion> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(file), text).unwrap();
-    scan::read(folder.path(), file, &Intake::default()).objects
+    FileReader::alone(Arc::default())
+        .read(folder.path(), file)
+        .conversions()
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io, panic};
 
-use super::text::{self, ReadError};
+use super::text::{Input, ReadError};
 use super::zonefile::{Unread, ZoneName};
 use super::{manifest, zonefile};
-use crate::model::ObjectId;
+use crate::model::{ById, ObjectId, Packed, Records, SourceId};
 use crate::source::{Conversion, Intake};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,8 +84,9 @@ impl Scan {
 /// What one file holds.
 #[derive(Default)]
 pub struct Contents {
-    /// Each problem begins with its file and line.
-    pub objects: BTreeMap<ObjectId, Conversion>,
+    pub objects: BTreeSet<ById>,
+    /// Of those objects, and of the rejected ones. Each begins with its file and line.
+    pub problems: BTreeMap<ObjectId, String>,
     /// Every object in the file is accounted for, so those that are not here are gone.
     pub complete: bool,
     pub includes: Vec<PathBuf>,
@@ -95,11 +97,38 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// It takes the place of an earlier one with that id.
+    pub fn add(&mut self, id: &str, object: Option<Packed>, problem: Option<String>) {
+        self.objects.remove(id.as_bytes());
+        self.problems.remove(id);
+        self.objects.extend(object.map(ById));
+        (self.problems).extend(problem.map(|cause| (ObjectId::new(id), cause)));
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.objects.contains(id.as_bytes()) || self.problems.contains_key(id)
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub fn conversions(&self) -> BTreeMap<ObjectId, Conversion> {
+        let ids = self.objects.iter().map(|it| it.0.id());
+        let conversion = |id: &str| Conversion {
+            object: (self.objects.get(id.as_bytes())).map(|it| it.0.to_object().into()),
+            problem: self.problems.get(id).cloned(),
+            triggered_at: None,
+        };
+        let ids = ids.chain(self.problems.keys().map(ObjectId::as_str));
+        ids.map(|id| (ObjectId::new(id), conversion(id))).collect()
+    }
+
+    pub fn of_one(id: &str, conversion: Conversion) -> Self {
+        let mut contents = Self::default();
+        contents.add(id, conversion.packed(id), conversion.problem);
+        contents
+    }
+
     pub fn broken(file: &str, cause: String) -> Self {
-        Self {
-            objects: [(ObjectId::new(file), Conversion::rejected(cause))].into(),
-            ..Self::default()
-        }
+        Self::of_one(file, Conversion::rejected(cause))
     }
 
     pub fn unreadable(file: &str, error: &ReadError) -> Self {
@@ -110,48 +139,65 @@ impl Contents {
     }
 }
 
-pub fn read(folder: &Path, file: &str, intake: &Intake) -> Contents {
-    parse(
-        Some(folder),
-        file,
-        file,
-        text::read(&folder.join(file)),
-        intake,
-    )
+/// What the files of one source are read with.
+#[derive(Clone)]
+pub struct FileReader {
+    pub intake: Arc<Intake>,
+    pub source: SourceId,
+    /// An object that is equal to one of these shares its memory.
+    pub held: Records,
 }
 
-/// `name` decides the format and the origin, and `file` is what ids and messages call it. Without a
-/// folder, it can include nothing.
-pub fn parse(
-    folder: Option<&Path>,
-    file: &str,
-    name: &str,
-    text: Result<Vec<u8>, ReadError>,
-    intake: &Intake,
-) -> Contents {
-    let bytes = match text {
-        Ok(bytes) => bytes,
-        Err(error) => return Contents::unreadable(file, &error),
-    };
-    guarded(file, || match Format::of(name) {
-        Some(Format::Zone) => {
-            // Until a `$ORIGIN`, the origin is the file's name without `.zone`.
-            let origin = name
-                .rsplit_once('.')
-                .and_then(|(stem, _)| stem.parse().ok());
-            zonefile::parse(folder, file, &bytes, ZoneName::Suggested(origin))
+impl FileReader {
+    /// For files that are read once, and not served.
+    pub fn alone(intake: Arc<Intake>) -> Self {
+        Self {
+            intake,
+            source: SourceId::local(SourceId::FOLDER),
+            held: Records::default(),
         }
-        Some(Format::Json) => manifest::parse_json(file, &bytes, intake),
-        Some(Format::Yaml) => manifest::parse_yaml(file, &bytes, intake),
-        None => Contents::broken(
-            file,
-            format!("{file}: the name must end in .zone, .yaml, .yml or .json"),
-        ),
-    })
+    }
+
+    pub fn read(&self, folder: &Path, file: &str) -> Contents {
+        self.parse(Some(folder), file, file, Input::File(&folder.join(file)))
+    }
+
+    /// `name` decides the format and the origin, and `file` is what ids and messages call it. Without
+    /// a folder, it can include nothing.
+    pub fn parse(
+        &self,
+        folder: Option<&Path>,
+        file: &str,
+        name: &str,
+        input: Input<'_>,
+    ) -> Contents {
+        guarded(file, || match Format::of(name) {
+            Some(Format::Zone) => {
+                // Until a `$ORIGIN`, the origin is the file's name without `.zone`.
+                let origin = name
+                    .rsplit_once('.')
+                    .and_then(|(stem, _)| stem.parse().ok());
+                Ok(zonefile::parse(
+                    folder,
+                    file,
+                    input.read()?,
+                    ZoneName::Suggested(origin),
+                ))
+            }
+            Some(Format::Json) => manifest::parse_json(file, input, self),
+            Some(Format::Yaml) => manifest::parse_yaml(file, input, self),
+            None => Ok(Contents::broken(
+                file,
+                format!("{file}: the name must end in .zone, .yaml, .yml or .json"),
+            )),
+        })
+    }
 }
 
 /// The parsers are other people's, and one file must not take the others with it.
-pub fn guarded(file: &str, parse: impl FnOnce() -> Contents + panic::UnwindSafe) -> Contents {
-    let failed = |_| Contents::broken(file, format!("{file}: the parser failed on this file"));
-    panic::catch_unwind(parse).unwrap_or_else(failed)
+pub fn guarded(file: &str, parse: impl FnOnce() -> Result<Contents, ReadError>) -> Contents {
+    match panic::catch_unwind(panic::AssertUnwindSafe(parse)) {
+        Ok(read) => read.unwrap_or_else(|error| Contents::unreadable(file, &error)),
+        Err(_) => Contents::broken(file, format!("{file}: the parser failed on this file")),
+    }
 }

@@ -4,7 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 pub const MAX_FILE_BYTES: usize = 64 << 20;
+const PIECE_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -17,44 +20,66 @@ pub enum ReadError {
     NotAFile,
     #[error("larger than {} MiB; split it", MAX_FILE_BYTES >> 20)]
     TooLarge,
-    #[error(
-        "has NUL bytes, or is UTF-16 that is broken or has no byte order mark; save it as UTF-8"
-    )]
+    #[error("has NUL bytes, or is UTF-16 without a byte order mark; save it as UTF-8")]
     Encoding,
 }
 
+/// Where some text is.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    File(&'a Path),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Input<'a> {
+    /// The bytes without a byte order mark, as UTF-8 if they were UTF-16.
+    pub fn open(self) -> Result<impl Read + 'a, ReadError> {
+        let raw: Box<dyn Read> = match self {
+            Self::Bytes(bytes) => Box::new(bytes),
+            Self::File(path) => match fs::metadata(path)? {
+                // Opening a pipe would wait for its writer.
+                file if !file.is_file() => return Err(ReadError::NotAFile),
+                file if file.len() > MAX_FILE_BYTES as u64 => return Err(ReadError::TooLarge),
+                _ => Box::new(File::open(path)?),
+            },
+        };
+        let mut builder = DecodeReaderBytesBuilder::new();
+        let builder = builder.utf8_passthru(true).strip_bom(true);
+        Ok(builder.build(raw.take(MAX_FILE_BYTES as u64 + 1)))
+    }
+
+    /// Gives `take` all the text, piece by piece, and checks that it is text.
+    pub fn read_through(self, mut take: impl FnMut(&[u8])) -> Result<(), ReadError> {
+        let (mut text, mut piece) = (self.open()?, Vec::new());
+        let (mut length, mut is_blank) = (0, true);
+        while (&mut text).take(PIECE_BYTES).read_to_end(&mut piece)? > 0 {
+            length += piece.len();
+            if piece.contains(&0) {
+                return Err(ReadError::Encoding);
+            } else if length > MAX_FILE_BYTES {
+                return Err(ReadError::TooLarge);
+            }
+            is_blank &= piece.trim_ascii().is_empty();
+            take(&piece);
+            piece.clear();
+        }
+        if is_blank {
+            Err(ReadError::Empty)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn read(self) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = Vec::new();
+        (self.read_through(|piece| bytes.extend_from_slice(piece))).map(|()| bytes)
+    }
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
-    // Opening a pipe would wait for its writer.
-    if !fs::metadata(path)?.is_file() {
-        return Err(ReadError::NotAFile);
-    }
-    let mut bytes = Vec::new();
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES as u64 + 1);
-    if file.read_to_end(&mut bytes)? > MAX_FILE_BYTES {
-        return Err(ReadError::TooLarge);
-    }
-    decode(bytes)
+    Input::File(path).read()
 }
 
-/// The bytes without a byte order mark, as UTF-8 if they were UTF-16.
 pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, ReadError> {
-    let bytes = match &bytes[..] {
-        [0xef, 0xbb, 0xbf, rest @ ..] => rest.to_vec(),
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
-        _ => bytes,
-    };
-    match bytes.trim_ascii() {
-        [] => Err(ReadError::Empty),
-        text if text.contains(&0) => Err(ReadError::Encoding),
-        _ => Ok(bytes),
-    }
-}
-
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Vec<u8>, ReadError> {
-    let (pairs, []) = bytes.as_chunks() else {
-        return Err(ReadError::Encoding);
-    };
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.map(Into::into).map_err(|_| ReadError::Encoding)
+    Input::Bytes(&bytes).read()
 }

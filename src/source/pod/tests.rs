@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Interval, Records, encode};
+use crate::model::{Interval, Packed, Records, encode};
 use crate::source::History;
 use crate::testing::{put, write};
 
@@ -89,16 +89,17 @@ fn tenancies_follow_what_is_seen_and_seeing_it_again_changes_nothing() {
         for step in steps.split(';') {
             let words = Vec::from_iter(step.trim_start().split(' '));
             let by = Timestamp(words[0].parse::<u64>().unwrap() * 1000);
-            let new = (words[1] != "gone")
-                .then(|| read(&manifest(words[1], words[2]), &Intake::default()));
-            held = Object::successor(new.clone(), held.as_ref(), Interval { after, by });
+            let new = (words[1] != "gone").then(|| {
+                crate::testing::packed_pod(&read(&manifest(words[1], words[2]), &Intake::default()))
+            });
+            held = Packed::successor(new.clone(), held.as_ref(), Interval { after, by });
             after = Some(by);
             let later = Interval {
                 after,
                 by: Timestamp(99_000),
             };
             assert_eq!(
-                Object::successor(new.clone(), held.as_ref(), later),
+                Packed::successor(new.clone(), held.as_ref(), later),
                 held,
                 "{steps}"
             );
@@ -106,7 +107,7 @@ fn tenancies_follow_what_is_seen_and_seeing_it_again_changes_nothing() {
         }
         let seconds = |time: Timestamp| (time.0 / 1000).to_string();
         let pod = held.as_ref().unwrap().pod().unwrap();
-        let show = |each: &Tenancy| {
+        let show = |each: Tenancy| {
             format!(
                 "{} {}-{}",
                 each.address,

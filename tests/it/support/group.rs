@@ -131,10 +131,9 @@ impl Group {
     pub fn outgrow_the_log(&self) {
         let node = self.nodes.values().next().unwrap();
         for _ in 0..5 {
-            let (mark, text) = (
-                fastrand::u32(..),
-                format!("{} ", "x".repeat(250)).repeat(200),
-            );
+            // Only records that differ are logged, so each has the mark.
+            let mark = fastrand::u32(..);
+            let text = format!("{mark:x>250} ").repeat(200);
             let records: String = (0..24).map(|n| format!("t{n} TXT {text}\n")).collect();
             let address = std::net::Ipv4Addr::from(mark);
             let zone = format!("@ SOA ns me 1 2 3 4 5\nmark A {address}\n{records}");

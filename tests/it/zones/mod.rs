@@ -2,6 +2,7 @@
 
 mod bind;
 mod directives;
+mod large;
 
 use std::fs;
 use std::os::unix::fs::symlink;

@@ -223,10 +223,7 @@ fn starting(namespace: &str, name: &str) -> Command {
         .unwrap()
         .object
         .unwrap();
-    write(
-        "pods",
-        [Change::Put(object.pod().unwrap().id.clone(), object)],
-    )
+    write("pods", [Change::Put(crate::testing::packed_pod(&object))])
 }
 
 /// The reply to a query that must be held, if `meanwhile` happens while it is.

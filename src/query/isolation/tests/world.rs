@@ -249,7 +249,7 @@ impl World {
             &format!("@ SOA ns me 1 2 3 4 5\n{aliases}\n"),
         );
         let zone = zone.into_iter().filter_map(|change| match change {
-            Change::Put(id, object) => Some((id, object)),
+            Change::Put(it) => Some((ObjectId::new(it.id()), it.to_object().into())),
             _ => None,
         });
         objects.insert(SourceId::local("zones"), zone.collect());
@@ -303,12 +303,12 @@ pub fn bring_to(rig: &mut Rig, objects: Objects) {
     for (source, wanted) in objects {
         let gone = held
             .objects(&source)
-            .filter(|(id, _)| !wanted.contains_key(id));
-        let mut changes = Vec::from_iter(gone.map(|(id, _)| Change::Delete(id.clone())));
+            .filter(|it| !wanted.contains_key(it.id()));
+        let mut changes = Vec::from_iter(gone.map(|it| crate::testing::delete(it.id())));
         changes.extend(
             wanted
                 .into_iter()
-                .map(|(id, object)| Change::Put(id, object)),
+                .map(|(id, object)| Change::put(&id, &object)),
         );
         rig.apply(Command::Write(Batch {
             source,

@@ -1,5 +1,6 @@
 //! Lists and watches one kind, and shrinks each object as it arrives.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use crate::model::{
-    Aspect, Object, ObjectId, Records, SourceId, SourceVersion as Version, Timestamp,
+    Aspect, ObjectId, Packed, Records, SourceId, SourceVersion as Version, Timestamp,
 };
 use crate::source::api::alarm::Alarm;
 use crate::source::api::call::Caller;
@@ -23,7 +24,9 @@ pub struct Listing {
     pub from: ReadFrom,
     pub version: Version,
     /// Sorted by id.
-    pub objects: Vec<(ObjectId, Conversion)>,
+    pub objects: Vec<Packed>,
+    /// Of those objects, and of the rejected ones.
+    pub problems: BTreeMap<ObjectId, String>,
     /// With the objects that are not served.
     pub count: usize,
     pub started_at: Timestamp,
@@ -31,9 +34,9 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn has(&self, id: &ObjectId) -> bool {
-        let found = self.objects.binary_search_by(|(each, _)| each.cmp(id));
-        found.is_ok()
+    pub fn has(&self, id: &str) -> bool {
+        let found = (self.objects).binary_search_by(|each| each.id_bytes().cmp(id.as_bytes()));
+        found.is_ok() || self.problems.contains_key(id)
     }
 }
 
@@ -46,26 +49,42 @@ pub struct Held {
 }
 
 impl Held {
-    /// The record of `id`, if `new` would leave it as it is.
-    fn same_as(&self, id: &ObjectId, new: &Object) -> Option<&Arc<Object>> {
-        let held = self.records.get(&self.source, id);
+    /// The record that `new` would leave as it is, if there is one.
+    fn same_as(&self, new: &Packed) -> Option<&Packed> {
+        let held = self.records.get(&self.source, new.id());
         held.filter(|held| new.adds_nothing_to(held))
     }
 
     pub fn would_change_by(&self, listing: &Listing) -> bool {
-        let is_new = |(id, conversion): &(ObjectId, Conversion)| {
-            (conversion.object.as_ref()).is_some_and(|new| self.same_as(id, new).is_none())
-        };
         // A deleted pod is held, and is in no list.
-        let is_gone = |(id, object): (_, &Arc<Object>)| {
-            !listing.has(id) && object.pod().is_none_or(|pod| pod.deleted.is_none())
+        let is_gone = |object: &Packed| {
+            !listing.has(object.id()) && object.pod().is_none_or(|pod| pod.deleted.is_none())
         };
-        listing.objects.iter().any(is_new) || self.records.objects(&self.source).any(is_gone)
+        listing
+            .objects
+            .iter()
+            .any(|new| self.same_as(new).is_none())
+            || self.records.objects(&self.source).any(is_gone)
     }
 }
 
 /// The conversion is `None` if the object is not to be served.
 pub type Converted = (ObjectId, Option<Conversion>);
+
+/// What a list keeps of an object: one of these, or both.
+enum Listed {
+    Object(Packed),
+    Problem(Box<(ObjectId, String)>),
+}
+
+impl Listed {
+    fn object(&self) -> Option<&Packed> {
+        match self {
+            Self::Object(object) => Some(object),
+            Self::Problem(_) => None,
+        }
+    }
+}
 
 /// The part of an object that the API server vouches for.
 #[derive(Deserialize)]
@@ -119,29 +138,37 @@ impl Objects {
         alarm: &Alarm,
     ) -> Result<Listing, ApiError> {
         let (started, started_at) = (Instant::now(), SystemTime::now().into());
-        let keep = |item: &RawValue, objects: &mut Vec<(ObjectId, Conversion)>| {
-            let (_, (id, Some(mut conversion))) = self.read(item)? else {
+        let keep = |item: &RawValue, listed: &mut Vec<Listed>| {
+            let (_, (id, Some(conversion))) = self.read(item)? else {
                 return Ok(());
             };
-            let previous = objects.last().and_then(|(_, each)| each.object.as_ref());
-            conversion.object = conversion.object.map(|new| match held.same_as(&id, &new) {
-                Some(same) => Arc::clone(same),
+            let previous = listed.iter().rev().take(2).find_map(Listed::object);
+            let object = (conversion.packed(id.as_str())).map(|new| match held.same_as(&new) {
+                Some(same) => same.clone(),
                 None => new.beside(previous),
             });
-            let id = Object::shared_id(conversion.object.as_deref(), id);
-            objects.push((id, conversion));
+            listed.extend(object.map(Listed::Object));
+            listed.extend((conversion.problem).map(|cause| Listed::Problem(Box::new((id, cause)))));
             Ok(())
         };
         let caller = Caller::new(&self.api, alarm);
-        let mut list = caller.list(&self.collection, from, keep).await?;
+        let list = caller.list(&self.collection, from, keep).await?;
+        let (mut objects, mut problems) =
+            (Vec::with_capacity(list.items.len() + 1), BTreeMap::new());
+        for listed in list.items {
+            match listed {
+                Listed::Object(object) => objects.push(object),
+                Listed::Problem(problem) => problems.extend([*problem]),
+            }
+        }
         let end = self.aspect.map(Aspect::end_of_list);
-        list.items
-            .extend(end.map(|(id, object)| (id, Conversion::usable(object, &[""; 0]))));
-        list.items.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        objects.extend(end.map(|(id, object)| Packed::new(id.as_str(), &object)));
+        objects.sort_unstable_by(|a, b| a.id_bytes().cmp(b.id_bytes()));
         Ok(Listing {
             from,
             version: list.version,
-            objects: list.items,
+            objects,
+            problems,
             count: list.count,
             started_at,
             took: started.elapsed(),

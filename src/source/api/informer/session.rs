@@ -21,7 +21,7 @@ use crate::source::api::backoff::{Backoff, resync_pause};
 use crate::source::api::list::ReadFrom;
 use crate::source::api::watch::{Event, Events};
 use crate::source::publisher::Wanted;
-use crate::source::{Conversion, Publisher, SinkError};
+use crate::source::{Changes, Conversion, Publisher, SinkError};
 
 /// A cache that is stuck can have the right number of objects, so that alone is trusted only this long.
 pub const PROOF_INTERVAL: Duration = Duration::from_secs(15 * 60);
@@ -34,22 +34,20 @@ async fn reconcile(
     publisher: &Publisher<'_>,
     listing: Listing,
     version: Version,
-    better: impl Fn(&ObjectId) -> bool,
+    better: impl Fn(&str) -> bool,
 ) -> Result<usize, SinkError> {
     let report = publisher.report;
-    let stays = |id: &ObjectId| better(id) || listing.has(id);
-    report.retain_problems(stays);
-    let (mut wanted, held) = (publisher.all_but(stays), publisher.lookup());
-    for (id, conversion) in listing.objects.into_iter().filter(|(id, _)| !better(id)) {
-        report.set_problem(&id, conversion.problem.as_deref());
-        // A rejected version leaves the last good one.
-        if conversion.object.is_some() && conversion.object != held(&id) {
-            wanted.insert(id, conversion.object);
-        }
+    report.retain_problems(|id| better(id) || listing.problems.contains_key(id));
+    for (id, cause) in (listing.problems.iter()).filter(|(id, _)| !better(id.as_str())) {
+        report.set_problem(id.as_str(), Some(cause));
     }
+    // A rejected version leaves the last good one.
+    let deletes = publisher.all_but(|id| better(id) || listing.has(id));
+    let (mut puts, held) = (listing.objects, publisher.records());
+    puts.retain(|new| !better(new.id()) && held.get(&report.source, new.id()) != Some(new));
     drop(held);
     let done = publisher
-        .publish(wanted, listing.started_at, Some(version))
+        .publish(Changes { puts, deletes }, listing.started_at, Some(version))
         .await?;
     done.iter().for_each(|&each| report.metrics.notified(each));
     Ok(done.len())
@@ -176,13 +174,19 @@ impl<'a> Session<'a> {
                         conversion = conversion.and_then(Conversion::remains);
                     }
                     let problem = conversion.as_ref().and_then(|c| c.problem.as_deref());
-                    report.set_problem(&id, problem);
-                    let news = conversion.as_ref().filter(|conversion| {
-                        conversion.triggered_at.is_some()
-                            && conversion.object != self.publisher.lookup()(&id)
-                    });
-                    triggers.extend(news.and_then(|conversion| conversion.triggered_at));
-                    let object = conversion.map(|conversion| conversion.object);
+                    report.set_problem(id.as_str(), problem);
+                    let object = conversion.as_ref().map(|it| it.packed(id.as_str()));
+                    let is_news = || {
+                        let held = self.publisher.records();
+                        object
+                            .iter()
+                            .any(|it| it.as_ref() != held.get(&report.source, id.as_str()))
+                    };
+                    triggers.extend(
+                        conversion
+                            .and_then(|it| it.triggered_at)
+                            .filter(|_| is_news()),
+                    );
                     // A rejected version leaves the last good one, which a list may yet bring.
                     if object == Some(None) {
                         continue;
@@ -271,7 +275,7 @@ impl<'a> Session<'a> {
 
         let version = listing.version;
         let rewound = listing.from == ReadFrom::Etcd && version < resync.from;
-        let newer = |id: &ObjectId| !rewound && resync.watched.get(id) > Some(&version);
+        let newer = |id: &str| !rewound && resync.watched.get(id) > Some(&version);
         let reached = if rewound {
             version
         } else {

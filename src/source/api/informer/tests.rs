@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::pace::COMMIT_PAUSE;
 use super::*;
-use crate::model::ObjectId;
 use crate::source::Sink;
 use fake::{Server, object};
 
@@ -88,14 +87,17 @@ async fn a_resync_that_finds_nothing_new_writes_nothing() {
 async fn a_relist_keeps_no_second_copy_of_what_has_not_changed_even_between_its_pages() {
     let (mut server, events) = Server::synced(NO_RESYNC).await;
     let records = server.memory.records();
-    let held = |id| records.get(&server.report.source, &ObjectId::new(id));
+    let held = |id| records.get(&server.report.source, id);
     let (a, b) = (held("n/a").unwrap(), held("n/b").unwrap());
     events.send("ERROR", &json!({"code": 410}));
     let first = server.expect("limit=250").await;
-    let before = [a, b].map(Arc::strong_count);
+    let before = [a, b].map(crate::model::Packed::holders);
     first.page(20, &[("a", 1), ("b", 12)], "more");
     let _second = server.expect("continue=more").await;
-    assert_eq!([a, b].map(Arc::strong_count), [before[0] + 1, before[1]]);
+    assert_eq!(
+        [a, b].map(crate::model::Packed::holders),
+        [before[0] + 1, before[1]]
+    );
 }
 
 #[tokio::test(start_paused = true)]

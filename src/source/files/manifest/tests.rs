@@ -5,11 +5,21 @@ const WEB: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "web", "namesp
 const BAD: &str = r#"{"kind": "BcsEndpoint", "metadata": {"name": "bad"}, "spec": {"eps": 7}}"#;
 
 fn parse_yaml(file: &str, bytes: &[u8]) -> Contents {
-    super::parse_yaml(file, bytes, &Intake::default())
+    super::parse_yaml(
+        file,
+        Input::Bytes(bytes),
+        &FileReader::alone(Default::default()),
+    )
+    .unwrap()
 }
 
 fn parse_json(file: &str, bytes: &[u8]) -> Contents {
-    super::parse_json(file, bytes, &Intake::default())
+    super::parse_json(
+        file,
+        Input::Bytes(bytes),
+        &FileReader::alone(Default::default()),
+    )
+    .unwrap()
 }
 
 fn objects(file: &str, text: impl AsRef<[u8]>) -> Vec<Conversion> {
@@ -131,7 +141,7 @@ fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
             "a:1: the kind",
         ),
     ] {
-        let conversion = contents.objects.values().next().unwrap();
+        let conversion = contents.conversions().into_values().next().unwrap();
         assert!(!contents.complete && conversion.object.is_none());
         let problem = conversion.problem.as_ref().unwrap();
         assert!(problem.starts_with(expected), "{problem}");
@@ -171,7 +181,13 @@ fn another_kind_is_reported_but_does_not_keep_removed_objects_alive() {
     for (version, kind) in [("v1", "ConfigMap"), ("serving.knative.dev/v1", "Service")] {
         let text = format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: a}}");
         let contents = parse_yaml("a", text.as_bytes());
-        let problem = contents.objects.values().next().unwrap().problem.clone();
+        let problem = contents
+            .conversions()
+            .into_values()
+            .next()
+            .unwrap()
+            .problem
+            .clone();
         let expected = format!(
             "a:1: the kind is {kind:?} of {version:?}; only these of BCS and Kubernetes are read: \
              BcsService, BcsEndpoint, Service, EndpointSlice, Namespace"
@@ -189,5 +205,32 @@ fn names_that_yaml_could_take_for_other_things_are_read_as_written() {
             Some(object) => assert_eq!(object.claim().unwrap().name.as_str(), name),
             None => assert!(conversion.problem.unwrap().contains("expected text")),
         }
+    }
+}
+
+#[test]
+fn a_character_between_two_pieces_of_a_long_file_is_whole_and_a_bad_one_has_its_line() {
+    for padding in 0..4 {
+        let comment = format!("#{}{}\n", " ".repeat(padding), "😀".repeat(40_000));
+        let text = [comment.as_bytes(), WEB.as_bytes(), b"\n"].concat();
+        assert_eq!(objects("a.yaml", &text), objects("a.yaml", WEB));
+        let broken = problems(
+            "a.yaml",
+            [&text, &b"# \xe9\n"[..], comment.as_bytes()].concat(),
+        );
+        assert_eq!(broken, ["a.yaml:3: not UTF-8; save the file as UTF-8"]);
+    }
+}
+
+#[test]
+fn a_list_that_breaks_after_good_items_gives_none_of_them() {
+    for (file, text) in [
+        ("a.json", format!("{{\"items\": [{WEB},\n{{")),
+        ("a.yaml", format!("items:\n- {WEB}\n- {{")),
+    ] {
+        let [only] = &objects(file, text)[..] else {
+            panic!("{file}");
+        };
+        assert!(only.object.is_none() && only.problem.is_some());
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use domain::base::iana::Rtype;
 
-use crate::model::{Name, NameRef, ZoneRecord};
+use crate::model::{Name, NameRef, RecordRef};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DelegationError {
@@ -27,25 +27,25 @@ pub struct Delegations<'a> {
 }
 
 impl<'a> Delegations<'a> {
-    pub fn new(origin: &Name, records: impl Iterator<Item = &'a ZoneRecord> + Clone) -> Self {
+    pub fn new(origin: &Name, records: impl Iterator<Item = RecordRef<'a>> + Clone) -> Self {
         let (mut cuts, mut servers) = (HashSet::new(), HashSet::new());
-        for record in records.clone().filter(|each| rtype(each) == Rtype::NS) {
-            cuts.extend((record.owner != *origin).then(|| record.owner.as_ref()));
-            servers.extend(NameRef::from_wire(&record.rdata));
+        for record in records.clone().filter(|each| rtype(*each) == Rtype::NS) {
+            cuts.extend((record.owner != origin.as_ref()).then_some(record.owner));
+            servers.extend(NameRef::from_wire(record.rdata));
         }
-        let dnames = records.clone().filter(|each| rtype(each) == Rtype::DNAME);
-        let addresses = records.filter(|each| matches!(rtype(each), Rtype::A | Rtype::AAAA));
-        let owners = addresses.map(|each| each.owner.as_ref());
+        let dnames = records.clone().filter(|each| rtype(*each) == Rtype::DNAME);
+        let addresses = records.filter(|each| matches!(rtype(*each), Rtype::A | Rtype::AAAA));
+        let owners = addresses.map(|each| each.owner);
         Self {
             with_address: owners.filter(|owner| servers.contains(owner)).collect(),
-            redirected: dnames.map(|each| each.owner.as_ref()).collect(),
+            redirected: dnames.map(|each| each.owner).collect(),
             cuts,
             servers,
         }
     }
 
-    pub fn flaw(&self, record: &ZoneRecord) -> Option<DelegationError> {
-        let (owner, rtype) = (record.owner.as_ref(), rtype(record));
+    pub fn flaw(&self, record: RecordRef<'_>) -> Option<DelegationError> {
+        let (owner, rtype) = (record.owner, rtype(record));
         let cuts = owner.ancestors().filter(|each| self.cuts.contains(each));
         let Some(cut) = cuts.last() else {
             let mut above = owner.ancestors().skip(1);
@@ -56,7 +56,7 @@ impl<'a> Delegations<'a> {
         };
         match rtype {
             Rtype::NS if owner == cut => {
-                let server = NameRef::from_wire(&record.rdata)?;
+                let server = NameRef::from_wire(record.rdata)?;
                 let is_lost =
                     server.depth_in(cut).is_some() && !self.with_address.contains(&server);
                 is_lost.then(|| DelegationError::NoGlue {
@@ -74,6 +74,6 @@ impl<'a> Delegations<'a> {
     }
 }
 
-fn rtype(record: &ZoneRecord) -> Rtype {
+fn rtype(record: RecordRef<'_>) -> Rtype {
     Rtype::from_int(record.rtype)
 }

@@ -31,7 +31,7 @@ use self::whole::Placed;
 use self::words::Origin;
 use super::scan::Contents;
 use super::text;
-use crate::model::{Name, Object, ObjectId, ZoneRecord};
+use crate::model::{Name, Object, RecordList, ZoneRecord};
 use crate::source::Conversion;
 
 const MAX_INCLUDE_DEPTH: usize = 8;
@@ -50,8 +50,16 @@ pub enum ZoneName {
 #[derive(Clone, Copy)]
 struct Place {
     /// The index in [`Parser::files`].
-    file: usize,
-    line: usize,
+    file: u32,
+    line: u32,
+}
+
+impl Place {
+    /// Files and lines are far fewer than 2³².
+    fn new(file: usize, line: usize) -> Self {
+        let (file, line) = (file as u32, line as u32);
+        Self { file, line }
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +69,9 @@ struct Parser<'a> {
     files: Vec<String>,
     included_bytes: usize,
     generated: Budget,
-    records: Vec<Placed>,
+    /// In the order of the text.
+    records: RecordList,
+    placed: Vec<Placed>,
     /// A short line can make a long record, so the size of the text does not bound this.
     record_bytes: usize,
     flaws: Flaws,
@@ -80,7 +90,7 @@ struct Scope {
     owner: Option<Name>,
 }
 
-pub fn parse(folder: Option<&Path>, file: &str, bytes: &[u8], name: ZoneName) -> Contents {
+pub fn parse(folder: Option<&Path>, file: &str, bytes: Vec<u8>, name: ZoneName) -> Contents {
     let (origin, wanted) = match name {
         ZoneName::Suggested(name) => (name, None),
         ZoneName::Given(name) => (Some(name.clone()), Some(name)),
@@ -96,22 +106,22 @@ pub fn parse(folder: Option<&Path>, file: &str, bytes: &[u8], name: ZoneName) ->
         origin: Origin::new(origin),
         owner: None,
     };
-    let conversion = (parser.read(bytes, scope)).and_then(|()| parser.finish(wanted.as_ref()));
-    let conversion = conversion.unwrap_or_else(Conversion::rejected);
+    let read = parser.read(&bytes, scope);
+    drop(bytes);
+    let conversion = read.and_then(|()| parser.finish(wanted.as_ref()));
     Contents {
-        objects: [(ObjectId::new(file), conversion)].into(),
         complete: true,
         includes: parser.files.iter().skip(1).map(PathBuf::from).collect(),
         unread: parser.unread,
-        retry: false,
+        ..Contents::of_one(file, conversion.unwrap_or_else(Conversion::rejected))
     }
 }
 
 impl Parser<'_> {
     fn at<C>(&self, place: Place, cause: C) -> Located<C> {
         Located {
-            file: self.files[place.file].clone(),
-            line: place.line,
+            file: self.files[place.file as usize].clone(),
+            line: place.line as usize,
             cause: Box::new(cause),
         }
     }
@@ -141,9 +151,8 @@ impl Parser<'_> {
         let file = scope.file;
         for entry in lexer::entries(bytes) {
             let entry =
-                entry.map_err(|(line, cause)| self.at(Place { file, line }, cause.into()))?;
-            let line = entry.line;
-            let place = Place { file, line };
+                entry.map_err(|(line, cause)| self.at(Place::new(file, line), cause.into()))?;
+            let place = Place::new(file, entry.line);
             let is_directive = entry.words.first().is_some_and(|w| w.starts_with('$'));
             let included = match is_directive {
                 true => self.directive(&entry.words, place, &mut scope),
@@ -164,7 +173,7 @@ impl Parser<'_> {
         scope: &mut Scope,
     ) -> Result<Option<(Vec<u8>, Scope)>, Cause> {
         let origin = |word: &str| (scope.origin.resolve(word)).map(|name| Origin::new(Some(name)));
-        let is_first = self.records.is_empty() && !scope.origin.is_root();
+        let is_first = self.placed.is_empty() && !scope.origin.is_root();
         match (words[0].to_ascii_uppercase().as_str(), &words[1..]) {
             // Read as relative, a first origin without its final dot would repeat the zone's name.
             ("$ORIGIN", [word]) if is_first && !word.ends_with('.') && word != "@" => {
@@ -262,7 +271,8 @@ impl Parser<'_> {
                 if self.record_bytes > Object::MAX_BYTES {
                     return Err(Cause::TooLarge);
                 }
-                self.records.push(Placed { record, place });
+                self.placed
+                    .push(Placed::add(&mut self.records, (&record).into(), place));
             }
             Err(cause @ (RecordError::Class | RecordError::ProvidersType(_))) => {
                 self.flaw(place, cause);

@@ -34,7 +34,7 @@ fn assert_same(text: &str, plain: &str) -> String {
 /// The owner, TTL and data of each record but the SOA.
 fn records(conversion: &Conversion) -> Vec<(String, u32, Vec<u8>)> {
     let others = zone(conversion)
-        .records
+        .records()
         .iter()
         .filter(|record| record.rtype != 6);
     (others.map(|record| (record.owner.to_string(), record.ttl, record.rdata.to_vec()))).collect()
@@ -282,7 +282,7 @@ fn a_file_whose_structure_is_broken_is_rejected_with_its_line() {
 #[test]
 fn a_mistyped_edit_keeps_the_records_that_it_may_have_meant_and_no_others() {
     let [a, text, b] = ["a A 192.0.2.1\n", "a TXT x\n", "b A 192.0.2.2\n"];
-    let last = convert([HEAD, a, text, b].concat()).object.unwrap();
+    let last = zone(&convert([HEAD, a, text, b].concat())).clone().into();
     let new = "c A 192.0.2.3\n";
     for (edit, served) in [
         ("a A 192.0.2\na TXT y\n", &[a, "a TXT y\n"][..]),
@@ -300,11 +300,15 @@ fn a_mistyped_edit_keeps_the_records_that_it_may_have_meant_and_no_others() {
     ] {
         let text = [HEAD, new, edit].concat();
         let name = ZoneName::Suggested("t.test".parse().ok());
-        let contents = parse(None, "t", text.as_bytes(), name);
-        let read = contents.objects.into_values().next().unwrap();
-        let restored = contents.unread.restore(&read, &last).unwrap_or(read);
+        let contents = parse(None, "t", text.clone().into(), name);
+        let read = contents.conversions().into_values().next().unwrap();
+        let restored = contents.unread.restore(zone(&read), &last, None);
         let expected = convert([HEAD, new, &served.concat()].concat());
-        assert_eq!(zone(&restored), zone(&expected), "{edit}");
+        assert_eq!(
+            restored.as_ref().unwrap_or(zone(&read)),
+            zone(&expected),
+            "{edit}"
+        );
     }
 }
 
@@ -362,10 +366,10 @@ fn an_included_file_has_an_origin_of_its_own() {
     let contents = parse(
         Some(folder.path()),
         "t.test.zone",
-        text.as_bytes(),
+        text.clone().into(),
         ZoneName::Given("t.test".parse().unwrap()),
     );
-    let records = records(contents.objects.values().next().unwrap());
+    let records = records(contents.conversions().values().next().unwrap());
     assert!(
         records
             .iter()
@@ -378,10 +382,10 @@ fn an_included_file_has_an_origin_of_its_own() {
     let contents = parse(
         Some(folder.path()),
         "t.test.zone",
-        text.as_bytes(),
+        text.clone().into(),
         ZoneName::Given("t.test".parse().unwrap()),
     );
-    let conversion = contents.objects.into_values().next().unwrap();
+    let conversion = contents.conversions().into_values().next().unwrap();
     assert!(conversion.object.is_none() && conversion.problem.unwrap().contains("is empty"));
 }
 
@@ -392,8 +396,11 @@ fn an_included_file_may_have_a_whole_path_inside_the_folder() {
     let is_read = |path: &str| {
         let text = format!("{HEAD}$INCLUDE {}{path}", folder.path().display());
         let name = ZoneName::Suggested("t.test".parse().ok());
-        let contents = parse(Some(folder.path()), "t", text.as_bytes(), name);
-        contents.objects.values().all(|each| each.problem.is_none())
+        let contents = parse(Some(folder.path()), "t", text.clone().into(), name);
+        contents
+            .conversions()
+            .values()
+            .all(|each| each.problem.is_none())
     };
     let around = format!("/../{}/x.inc", folder.path().file_name().unwrap().display());
     assert_eq!(["/x.inc", &around].map(is_read), [true, false]);

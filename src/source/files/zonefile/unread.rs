@@ -1,12 +1,11 @@
 //! Keeps a mistyped record from taking away what was served before the mistake.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use domain::base::iana::Rtype;
+use itertools::Itertools;
 
-use crate::model::{Name, Object, Zone, ZoneRecord, encode};
-use crate::source::Conversion;
+use crate::model::{Assembled, Name, Object, RecordRef, RecordSlice, Zone, encoded_len};
 
 /// What the lines that could not be read may have been.
 #[derive(Debug, Default)]
@@ -29,44 +28,40 @@ impl Unread {
     }
 
     /// Whether a record of the last version stays. `node` is what its owner has now.
-    fn keeps(&self, old: &ZoneRecord, node: &[ZoneRecord]) -> bool {
+    fn keeps(&self, old: RecordRef<'_>, node: RecordSlice<'_>) -> bool {
         let may_be_it = |types: &HashSet<_>| {
             node.is_empty() || types.contains(&None) || types.contains(&Some(old.rtype))
         };
         let cname = Rtype::CNAME.to_int();
         let displaces =
-            |new: &ZoneRecord| [old.rtype, cname].contains(&new.rtype) || old.rtype == cname;
-        (self.may_be_anything || self.by_owner.get(&old.owner).is_some_and(may_be_it))
+            |new: RecordRef<'_>| [old.rtype, cname].contains(&new.rtype) || old.rtype == cname;
+        (self.may_be_anything || self.by_owner.get(old.owner.wire()).is_some_and(may_be_it))
             && !node.iter().any(displaces)
     }
 
-    /// The zone in `new`, with those sets of records from `last` that it lacks and that an unread
-    /// line may have been. Returns `None` if there are none.
-    pub fn restore(&self, new: &Conversion, last: &Object) -> Option<Conversion> {
-        let (Object::Zone(zone), Object::Zone(last)) = (new.object.as_deref()?, last) else {
-            return None;
-        };
-        if zone.origin != last.origin || !self.may_be_anything && self.by_owner.is_empty() {
+    /// `zone`, with those sets of records from `last` that it lacks and that an unread line may have
+    /// been. It says so in `problem`. Returns `None` if there are none.
+    pub fn restore(
+        &self,
+        zone: &Zone,
+        last: &Assembled,
+        problem: Option<&mut String>,
+    ) -> Option<Zone> {
+        let is_all_read = !self.may_be_anything && self.by_owner.is_empty();
+        if zone.origin.as_ref() != last.origin() || is_all_read {
             return None;
         }
-        let node = |owner: &Name| {
-            let from = &zone.records[zone.records.partition_point(|each| each.owner < *owner)..];
-            &from[..from.partition_point(|each| each.owner == *owner)]
-        };
-        let kept = (last.records.iter()).filter(|old| self.keeps(old, node(&old.owner)));
-        let mut records = Vec::from_iter(kept.cloned());
-        let count = Some(records.len()).filter(|count| *count > 0)?;
-        records.extend_from_slice(&zone.records);
-        records.sort();
-        let (origin, records) = (zone.origin.clone(), records.into());
-        let object = Object::Zone(Zone { origin, records });
-        let problem = new.problem.as_deref().unwrap_or_default();
-        (encode(&object).len() <= Object::MAX_BYTES).then(|| Conversion {
-            object: Some(Arc::new(object)),
-            problem: Some(format!(
-                "{problem}; records kept from the last version: {count}"
-            )),
-            triggered_at: None,
+        let kept = || (last.records()).filter(|old| self.keeps(*old, zone.records().of(old.owner)));
+        let count = Some(kept().count()).filter(|count| *count > 0)?;
+        let restored = Zone::new(
+            zone.origin.clone(),
+            kept().merge(zone.records().iter()).collect(),
+        );
+        (encoded_len(&restored) <= Object::MAX_BYTES).then(|| {
+            if let Some(problem) = problem {
+                *problem += &format!("; records kept from the last version: {count}");
+            }
+            restored
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The rules that the records of a zone must keep together.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use domain::base::iana::Rtype;
@@ -7,24 +8,42 @@ use domain::base::iana::Rtype;
 use super::delegations::Delegations;
 use super::error::{Cause, Flaw, ZoneError};
 use super::{Parser, Place};
-use crate::model::{Name, Object, Zone, ZoneRecord};
+use crate::model::{Name, Object, RecordList, RecordRef, Zone, encoded_len};
 use crate::source::Conversion;
 
+/// One record of the parser's list. A large zone has many, so it is small.
+#[derive(Clone, Copy)]
 pub struct Placed {
-    pub record: ZoneRecord,
-    pub place: Place,
+    index: u32,
+    /// It replaces the one in the list.
+    ttl: u32,
+    place: Place,
 }
 
 impl Placed {
-    fn rtype(&self) -> Rtype {
-        Rtype::from_int(self.record.rtype)
+    pub(super) fn add(list: &mut RecordList, record: RecordRef<'_>, place: Place) -> Self {
+        let (index, ttl) = (list.len() as u32, record.ttl);
+        list.push(record);
+        Self { index, ttl, place }
     }
 
-    /// Only DNSSEC's records may stand beside a CNAME (RFC 4035, section 2.5).
-    fn may_join_cname(&self) -> bool {
-        use Rtype as T;
-        matches!(self.rtype(), T::RRSIG | T::NSEC | T::KEY | T::SIG | T::NXT)
+    fn record(self, list: &RecordList) -> RecordRef<'_> {
+        let ttl = self.ttl;
+        RecordRef {
+            ttl,
+            ..list.get(self.index as usize)
+        }
     }
+
+    fn rtype(self, list: &RecordList) -> Rtype {
+        Rtype::from_int(self.record(list).rtype)
+    }
+}
+
+/// Only DNSSEC's records may stand beside a CNAME (RFC 4035, section 2.5).
+fn may_join_cname(rtype: Rtype) -> bool {
+    use Rtype as T;
+    matches!(rtype, T::RRSIG | T::NSEC | T::KEY | T::SIG | T::NXT)
 }
 
 const FIRST_LINE: Place = Place { file: 0, line: 1 };
@@ -32,40 +51,43 @@ const FIRST_LINE: Place = Place { file: 0, line: 1 };
 impl Parser<'_> {
     /// `wanted` is the zone that the file is served as, if something other than the file says so.
     pub(super) fn finish(&mut self, wanted: Option<&Name>) -> Result<Conversion, ZoneError> {
-        let mut records = std::mem::take(&mut self.records);
-        let origin = self.apex(&mut records, wanted)?;
+        let (mut list, mut records) = (take(&mut self.records), take(&mut self.placed));
+        let origin = self.apex(&mut list, &mut records, wanted)?;
+        let record = |each: &Placed| each.record(&list);
         records.retain(|each| {
-            let is_inside = each.record.owner.as_ref().is_in(&origin);
+            let is_inside = record(each).owner.is_in(&origin);
             if !is_inside {
-                let (owner, origin) = (each.record.owner.clone(), origin.clone());
+                let (owner, origin) = (record(each).owner.to_name(), origin.clone());
                 self.flaw(each.place, Flaw::OutOfZone { owner, origin });
             }
             is_inside
         });
 
-        // The sort is stable, so the first record of each set is the first that was given.
-        records.sort_by(|a, b| {
-            (&a.record.owner, a.record.rtype).cmp(&(&b.record.owner, b.record.rtype))
+        // The first record of each set is the first that was given.
+        records.sort_unstable_by_key(|each| {
+            let RecordRef { owner, rtype, .. } = record(each);
+            (owner, rtype, each.index)
         });
         let mut stays = Vec::with_capacity(records.len());
-        for node in records.chunk_by_mut(|a, b| a.record.owner == b.record.owner) {
-            self.settle(node, &mut stays);
+        for node in records.chunk_by_mut(|a, b| record(a).owner == record(b).owner) {
+            self.settle(&list, node, &mut stays);
         }
         let mut stays = stays.into_iter();
         records.retain(|_| stays.next() == Some(true));
-        records.sort_by(|a, b| a.record.cmp(&b.record));
-        records.dedup_by(|a, b| a.record == b.record);
+        for node in records.chunk_by_mut(|a, b| record(a).owner == record(b).owner) {
+            node.sort_by_key(record);
+        }
+        records.dedup_by(|a, b| record(a) == record(b));
 
-        let delegations = Delegations::new(&origin, records.iter().map(|each| &each.record));
+        let delegations = Delegations::new(&origin, records.iter().map(record));
         for each in &records {
-            if let Some(flaw) = delegations.flaw(&each.record) {
+            if let Some(flaw) = delegations.flaw(record(each)) {
                 self.flaw(each.place, flaw);
             }
         }
 
-        let records = records.into_iter().map(|each| each.record).collect();
-        let zone = Object::Zone(Zone { origin, records });
-        if crate::model::encode(&zone).len() > Object::MAX_BYTES {
+        let zone = Object::Zone(Zone::new(origin, records.iter().map(record).collect()));
+        if encoded_len(&zone) > Object::MAX_BYTES {
             return Err(self.at(FIRST_LINE, Cause::TooLarge));
         }
         Ok(Conversion {
@@ -76,13 +98,17 @@ impl Parser<'_> {
     }
 
     /// The zone's name, which is the owner of its SOA record.
-    fn apex(&mut self, records: &mut [Placed], wanted: Option<&Name>) -> Result<Name, ZoneError> {
+    fn apex(
+        &mut self,
+        list: &mut RecordList,
+        records: &mut [Placed],
+        wanted: Option<&Name>,
+    ) -> Result<Name, ZoneError> {
         // A transfer's output repeats the SOA record at its end.
-        let is_soa = |each: &&mut Placed| each.rtype() == Rtype::SOA;
-        let soas = Vec::from_iter(records.iter_mut().filter(is_soa));
+        let soas = Vec::from_iter(records.iter_mut().filter(|it| it.rtype(list) == Rtype::SOA));
         let Some(soa) = soas.first() else {
             // The line that could not be read may be the SOA record.
-            return Err(match std::mem::take(&mut self.flaws).into_first() {
+            return Err(match take(&mut self.flaws).into_first() {
                 None => self.at(FIRST_LINE, Cause::NoSoa),
                 Some(first) => ZoneError {
                     file: first.file,
@@ -91,24 +117,28 @@ impl Parser<'_> {
                 },
             });
         };
-        if let Some(second) = soas.iter().find(|other| other.record != soa.record) {
+        let (place, soa) = (soa.place, soa.record(list).to_record());
+        if let Some(second) = soas.iter().find(|it| it.record(list) != (&soa).into()) {
             return Err(self.at(second.place, Cause::SecondSoa));
         }
-        let (found, place) = (soa.record.owner.clone(), soa.place);
+        let found = soa.owner.clone();
         let Some(wanted) = wanted.filter(|wanted| !found.as_ref().is_in(wanted)) else {
             return Ok(found);
         };
         // CoreDNS takes any SOA record for the zone's, so that one file can hold several zones.
-        for soa in soas {
-            soa.record.owner = wanted.clone();
-        }
+        let moved = RecordRef {
+            owner: wanted.as_ref(),
+            ..(&soa).into()
+        };
+        let moved = Placed::add(list, moved, place);
+        soas.into_iter().for_each(|soa| *soa = moved);
         let flaw = Flaw::OtherApex {
             found,
             wanted: wanted.clone(),
         };
         self.flaw(place, flaw);
-        let is_inside = |each: &Placed| each.record.owner.as_ref().is_in(wanted);
-        if !(records.iter()).any(|each| each.rtype() != Rtype::SOA && is_inside(each)) {
+        let is_inside = |each: &Placed| each.record(list).owner.is_in(wanted);
+        if !(records.iter()).any(|each| each.rtype(list) != Rtype::SOA && is_inside(each)) {
             // With nothing else in the zone, a mistyped origin is the likelier cause.
             self.unread.add(None, None);
         }
@@ -116,23 +146,24 @@ impl Parser<'_> {
     }
 
     /// Gives each set of one owner's records one TTL, and adds to `stays` whether each record does.
-    fn settle(&mut self, node: &mut [Placed], stays: &mut Vec<bool>) {
-        let has = |rtype| node.iter().any(|each| each.rtype() == rtype);
+    fn settle(&mut self, list: &RecordList, node: &mut [Placed], stays: &mut Vec<bool>) {
+        let has = |rtype| node.iter().any(|each| each.rtype(list) == rtype);
         // As in CoreDNS, a CNAME hides the other records, unless a zone begins at its name.
         let is_alias = has(Rtype::CNAME) && !has(Rtype::SOA) && !has(Rtype::NS);
         // Each signature has the TTL of the set that it covers.
-        let is_same_set =
-            |a: &Placed, b: &Placed| a.rtype() == b.rtype() && a.rtype() != Rtype::RRSIG;
+        let is_same_set = |a: &Placed, b: &Placed| {
+            a.rtype(list) == b.rtype(list) && a.rtype(list) != Rtype::RRSIG
+        };
         for set in node.chunk_by_mut(is_same_set) {
-            let (rtype, ttl) = (set[0].rtype(), set[0].record.ttl);
+            let (rtype, ttl) = (set[0].rtype(list), set[0].ttl);
             // RFC 2181, section 5.2.
-            set.iter_mut().for_each(|each| each.record.ttl = ttl);
-            let is_displaced = is_alias != (rtype == Rtype::CNAME) && !set[0].may_join_cname();
+            set.iter_mut().for_each(|each| each.ttl = ttl);
+            let is_displaced = is_alias != (rtype == Rtype::CNAME) && !may_join_cname(rtype);
             let is_single = matches!(rtype, Rtype::CNAME | Rtype::DNAME);
             for each in &*set {
-                let is_second = is_single && each.record != set[0].record;
+                let is_second = is_single && each.record(list) != set[0].record(list);
                 stays.push(!is_displaced && !is_second);
-                let owner = || each.record.owner.clone();
+                let owner = || each.record(list).owner.to_name();
                 if is_displaced {
                     let owner = owner();
                     self.flaw(each.place, Flaw::BesideCname { owner, rtype });

@@ -150,7 +150,7 @@ impl<'a> Controller<'a> {
         claims
             .problems
             .iter()
-            .for_each(|(id, cause)| report.set_problem(id, Some(&cause.to_string())));
+            .for_each(|(id, cause)| report.set_problem(id.as_str(), Some(&cause.to_string())));
         let (claims, records) = (Arc::new(claims), self.sink.records());
         let earlier = self.claims.swap(Arc::clone(&claims));
         let held = records.members().map(|member| &member.id).chain(

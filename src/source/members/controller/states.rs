@@ -1,7 +1,6 @@
 //! Writes each member's state to the records, as its follower finds it.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
@@ -102,9 +101,9 @@ impl Controller<'_> {
                 });
                 log_change(stored, &member);
                 if is_news || (is_due && stored != Some(&member)) {
-                    changes.push(Change::Put(
-                        MemberCluster::object_id(id),
-                        Arc::new(Object::Member(member.into())),
+                    changes.push(Change::put(
+                        &MemberCluster::object_id(id),
+                        &Object::Member(member.into()),
                     ));
                 }
             }

@@ -218,7 +218,7 @@ impl Server {
     pub async fn held(&self) -> String {
         // Virtual time moves only when no task can run.
         sleep(2 * COMMIT_PAUSE).await;
-        let describe = |(_, object): (_, &Arc<Object>)| match &**object {
+        let describe = |object: &crate::model::Packed| match object.to_object() {
             Object::Endpoints(set) => format!("{}{}", set.claim.name, set.endpoints[0].address),
             other => panic!("{other:?}"),
         };

@@ -1,4 +1,4 @@
-//! Reads values within a bound on their memory, and keeps a list's items as text until each one's turn.
+//! Reads values within a bound on their memory.
 
 use std::cell::Cell;
 use std::fmt;
@@ -88,16 +88,11 @@ pub fn from_json(text: &str) -> serde_json::Result<Value> {
     (&Budget::default()).deserialize(&mut serde_json::Deserializer::from_str(text))
 }
 
-/// A value as JSON, which takes a small part of the memory.
-pub struct Packed(pub Box<str>);
+/// A value with a budget of its own.
+pub struct Bounded(pub Value);
 
-impl<'de> de::Deserialize<'de> for Packed {
+impl<'de> de::Deserialize<'de> for Bounded {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(
-            (&Budget::default())
-                .deserialize(deserializer)?
-                .to_string()
-                .into(),
-        ))
+        (&Budget::default()).deserialize(deserializer).map(Self)
     }
 }
