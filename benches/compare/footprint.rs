@@ -135,21 +135,29 @@ fn compare_hits(servers: &mut [Server; 2]) -> f64 {
         load::udp(at, &cases[index], ROUND)
     });
     println!(
-        "\n| Services | Peak memory, MB | At rest | Restart to an answer, ms | Until all is loaded | Peak \
-         through a restart, MB |\n|---|---|---|---|---|---|"
+        "\n| Services | Peak memory, MB | At rest | Of that, the program's files | Restart to an answer, ms | Until all is loaded | Peak \
+         through a restart, MB |\n|---|---|---|---|---|---|---|"
     );
     hits.over(1)
 }
 
 /// Prints a row, and returns the peak and the median restart. `await_sources` returns once a restarted
 /// server has read them.
-fn measure(server: &mut Server, await_sources: impl Fn(&Server)) -> (f64, f64) {
+fn measure(
+    server: &mut Server,
+    write: &mut impl FnMut(&[Ipv4Addr]),
+    await_sources: impl Fn(&Server),
+) -> (f64, f64) {
     std::thread::sleep(SETTLING);
     let [peak, resting] = ["VmHWM", "VmRSS"].map(|key| server.process.memory(key));
+    let program = server.process.memory("RssFile");
+    fill_log(server, write);
     let [answers, loaded] = server.restarts();
     await_sources(server);
     let (name, again) = (&server.name, server.process.memory("VmHWM"));
-    println!("| {name} | {peak:.1} | {resting:.1} | {answers:.0} | {loaded:.0} | {again:.1} |");
+    println!(
+        "| {name} | {peak:.1} | {resting:.1} | {program:.1} | {answers:.0} | {loaded:.0} | {again:.1} |"
+    );
     (peak, answers.median())
 }
 
@@ -171,8 +179,9 @@ pub fn ten_times_the_size() {
         let lists = server.lists();
         api.expire_watches();
         wait_for(lists + 2, || server.lists());
-        fill_log(server, &mut slice_writer(api));
-        figures.push(measure(server, |server| wait_for(2, || server.lists())));
+        figures.push(measure(server, &mut slice_writer(api), |server| {
+            wait_for(2, || server.lists())
+        }));
     }
     judge(&figures, [100.0, 35.0]);
     target("CPU per hit over that at a tenth", hits, 1.2);
@@ -218,8 +227,7 @@ pub fn from_files() {
             last,
             Duration::from_millis(100),
         );
-        fill_log(server, &mut write);
-        figures.push(measure(server, |server| {
+        figures.push(measure(server, &mut write, |server| {
             wait_for(true, || loads(server) > 0)
         }));
     }

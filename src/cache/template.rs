@@ -7,6 +7,7 @@ use std::ops::Range;
 use hickory_server::proto::op::{MessageType, Metadata, OpCode, ResponseCode};
 use hickory_server::proto::serialize::binary::BinDecoder;
 use hickory_server::zone_handler::Queries;
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::plain_query::PlainQuery;
@@ -17,7 +18,7 @@ use crate::wire::{self, Cause, HEADER_LEN, OPT_LEN};
 
 pub struct Template {
     pub form: Form,
-    /// Everything between the question and the OPT record.
+    /// Everything between the question and the OPT record, but for [`Form::head`].
     pub records: Box<[u8]>,
 }
 
@@ -36,7 +37,13 @@ pub struct Form {
     /// Where in the records the addresses that take turns are, and the size of each.
     addresses: Range<usize>,
     stride: usize,
+    /// What each of those has in front of its address, if that is the same for all. The records
+    /// then have only the addresses, which halves a usual reply.
+    head: Option<[u8; HEAD_LEN]>,
 }
+
+/// A pointer to the owner, and the type, class, TTL and length.
+const HEAD_LEN: usize = 12;
 
 /// Which of a reply's addresses comes first next. No message has more than fit in this.
 #[derive(Default)]
@@ -90,6 +97,18 @@ impl Template {
         }
         let after_question = message.get(start..)?;
         let (records, opt) = after_question.split_at(after_question.len().checked_sub(opt_len)?);
+        let each = || records[addresses.clone()].chunks(stride.max(1));
+        let head = (each()
+            .map(|record| record.first_chunk().copied())
+            .all_equal_value())
+        .ok()
+        .flatten();
+        let head = head.filter(|_| [HEAD_LEN + 4, HEAD_LEN + 16].contains(&stride));
+        let left_out = head.map_or(0, |head| head.len());
+        let mut kept = records[..addresses.start].to_vec();
+        each().for_each(|record| kept.extend_from_slice(&record[left_out..]));
+        let own_addresses = addresses.start..kept.len();
+        kept.extend_from_slice(&records[addresses.end..]);
         let form = Form {
             cache,
             rcode,
@@ -99,15 +118,17 @@ impl Template {
             echoed,
             max_payload: options.max_payload,
             opt: opt.into(),
-            addresses,
-            stride,
+            addresses: own_addresses,
+            stride: stride - left_out,
+            head,
         };
-        let records = records.into();
+        let records = kept.into();
         Some(Self { form, records })
     }
 
     pub fn len(&self) -> usize {
-        self.records.len() + self.form.opt.len()
+        let left_out = self.form.shape().addresses.len() - self.form.addresses.len();
+        self.records.len() + left_out + self.form.opt.len()
     }
 
     /// For a reply that is not kept. `first` picks the address that comes first.
@@ -118,6 +139,15 @@ impl Template {
         out: &mut Vec<u8>,
     ) -> Exchange {
         (self.form).replay((&self.records, &self.form.turn(first)), asked, out)
+    }
+}
+
+fn add_addresses<const LEN: usize>(head: &[u8; HEAD_LEN], addresses: &[u8], out: &mut Vec<u8>) {
+    let (addresses, start) = (addresses.as_chunks::<LEN>().0, out.len());
+    out.resize(start + addresses.len() * (HEAD_LEN + LEN), 0);
+    for (record, address) in out[start..].chunks_exact_mut(HEAD_LEN + LEN).zip(addresses) {
+        record[..HEAD_LEN].copy_from_slice(head);
+        record[HEAD_LEN..].copy_from_slice(address);
     }
 }
 
@@ -134,11 +164,16 @@ impl Form {
     }
 
     pub fn shape(&self) -> Shape {
+        let (count, start) = (
+            self.addresses.len().checked_div(self.stride),
+            self.addresses.start,
+        );
+        let stride = self.stride + self.head.map_or(0, |head| head.len());
         Shape {
             echoed: self.echoed,
             opt_len: self.opt.len(),
-            addresses: self.addresses.clone(),
-            stride: self.stride,
+            addresses: start..start + count.unwrap_or(0) * stride,
+            stride,
         }
     }
 
@@ -160,8 +195,13 @@ impl Form {
         let first = start + turn.first() * self.stride;
         (turn.0).update(|at| if first + self.stride < end { at + 1 } else { 0 });
         out.extend_from_slice(&records[..start]);
-        out.extend_from_slice(&records[first..end]);
-        out.extend_from_slice(&records[start..first]);
+        for run in [&records[first..end], &records[start..first]] {
+            match &self.head {
+                None => out.extend_from_slice(run),
+                Some(head) if self.stride == 4 => add_addresses::<4>(head, run, out),
+                Some(head) => add_addresses::<16>(head, run, out),
+            }
+        }
         out.extend_from_slice(&records[end..]);
 
         match query.edns {

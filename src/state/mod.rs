@@ -142,8 +142,8 @@ struct Inner {
     recorder: Option<Arc<History>>,
     /// Passes them on to mirrors. It is `None` on a node that nobody can follow.
     relay: Option<parent::Relay>,
-    /// While a stored log is [loaded](loading), the records that the store has.
-    loading: Option<Records>,
+    /// It keeps changes from the store while a stored log is loaded.
+    loading: Option<loading::Loading>,
 }
 
 impl Inner {
@@ -161,8 +161,9 @@ impl Inner {
         let (synced, moment) = (self.synced(), self.moment());
         // Read first, so that nobody has had the new answer before the time that it is dated at.
         let now = SystemTime::now().into();
-        if self.loading.is_none() {
-            self.writer.apply(deltas, synced, moment);
+        match &mut self.loading {
+            Some(loading) => loading.note(deltas, moment, &self.served),
+            None => self.writer.apply(deltas, synced, moment),
         }
         if let Some(recorder) = &self.recorder {
             recorder.record(deltas, (&self.served, synced), now);

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
-use crate::model::{Ordered, entries_from};
+use crate::model::{Delta, Ordered, entries_from};
 
 /// Revisions stay below 2⁵³, so that JavaScript reads them exactly.
 const HISTORY_BITS: u32 = 36;
@@ -39,10 +39,11 @@ impl Moment {
         self.at(MAX_PLACE)
     }
 
-    /// Whether it is `earlier`, or one entry later.
-    pub(super) fn follows(self, earlier: Self) -> bool {
+    /// Whether `deltas` are the changes of one entry since `earlier`, or there has been none.
+    pub fn is_a_step_from(self, earlier: Self, deltas: &[Delta]) -> bool {
+        let entries = self.index.checked_sub(earlier.index);
         self.history == earlier.history
-            && matches!(self.index.checked_sub(earlier.index), Some(0 | 1))
+            && (entries == Some(1) || (entries == Some(0) && deltas.is_empty()))
     }
 }
 

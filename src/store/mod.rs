@@ -42,7 +42,7 @@ pub use service::Part;
 pub use service_ref::ServiceRef;
 pub use sight::{Seen, Withheld};
 pub use stamps::{Basis, STAMP_SLOTS, StampCopy};
-pub use unloaded::{Lack, ReadParts};
+pub use unloaded::{Lack, ReadParts, Step};
 pub use view::Member;
 pub use writer::Writer;
 pub use zone::ZoneIndex;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::details::Subject;
 use super::sight::Sight;
-use super::stamps::{Basis, Slot, Topic};
+use super::stamps::{Basis, Place, Slot, Topic};
 use super::view::{ByName, ByNamespaceAndName, Path, View};
 use super::{Lack, Member, PodRef, Rules, Service, ServiceRef, Store, Synced, ZoneIndex};
 use crate::model::{
@@ -72,13 +72,13 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn note(&self, topic: Topic<'_>) -> Slot {
-        let slot = self.store.stamps.slot(topic);
+    fn note(&self, topic: Topic<'_>) -> Place {
+        let place = self.store.stamps.place(topic);
         let mut read = self.read.borrow_mut();
-        if !read.contains(&slot) {
-            read.push(slot);
+        if !read.contains(&place.slot) {
+            read.push(place.slot);
         }
-        slot
+        place
     }
 
     fn may_exist(&self, topic: Topic<'_>) -> bool {

@@ -49,12 +49,23 @@ pub(super) enum Topic<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slot(u32);
 
-/// Addresses come and go far faster than names, so they get slots of their own and leave most of
-/// the names' slots untouched: see [`Stamps::never_written`].
+/// Where a topic is noted.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub slot: Slot,
+    /// In the filter, which has only the topics of names.
+    bit: Option<u32>,
+}
+
+/// Addresses come and go far faster than names, so they get slots of their own, and outdate no
+/// reply that read only names.
 const FIXED_SLOTS: u32 = 3;
 const LAYOUT_SLOT: u32 = 0;
 const ADDRESS_SLOTS: u32 = 1 << 14;
 const NAME_SLOTS: u32 = 1 << 17;
+/// The words of the filter of topics that have been stamped. At 128 KiB it stays in a core's cache, and
+/// with 100,000 services it still rules out nine unknown names in ten.
+const FILTER_WORDS: usize = 1 << 14;
 
 /// The size of the table of stamps.
 pub const STAMP_SLOTS: u32 = FIXED_SLOTS + ADDRESS_SLOTS + NAME_SLOTS;
@@ -66,6 +77,8 @@ pub(super) struct Stamps {
     slots: Box<[AtomicU64]>,
     /// The greatest of them.
     latest: AtomicU64,
+    /// A bit for each topic of a name that has ever been stamped.
+    filter: Box<[AtomicU64]>,
     copy: OnceLock<StampCopy>,
     hasher: foldhash::quality::RandomState,
 }
@@ -74,31 +87,48 @@ impl Stamps {
     /// As if every topic had last changed at `generation`.
     pub fn new(generation: Generation) -> Self {
         let slots = 0..STAMP_SLOTS;
+        let stamped = if generation == Generation::default() {
+            0
+        } else {
+            u64::MAX
+        };
         Self {
             slots: slots.map(|_| AtomicU64::new(generation.0)).collect(),
             latest: AtomicU64::new(generation.0),
+            filter: (0..FILTER_WORDS).map(|_| AtomicU64::new(stamped)).collect(),
             copy: OnceLock::new(),
             hasher: Default::default(),
         }
     }
 
-    pub fn slot(&self, topic: Topic<'_>) -> Slot {
-        let hash = |topic: Topic<'_>| self.hasher.hash_one(topic) as u32;
-        Slot(match topic {
-            Topic::Layout => LAYOUT_SLOT,
-            Topic::AllServices(platform) => 1 + platform as u32,
-            Topic::Address(_) => FIXED_SLOTS + hash(topic) % ADDRESS_SLOTS,
+    pub fn place(&self, topic: Topic<'_>) -> Place {
+        let hash = match topic {
             // A denial looks for a service of each platform, and so reads one line of memory.
-            Topic::Service(key) => {
-                let name = self.hasher.hash_one((key.cluster, key.namespace, key.name));
-                FIXED_SLOTS + ADDRESS_SLOTS + name as u32 % NAME_SLOTS
-            }
-            _ => FIXED_SLOTS + ADDRESS_SLOTS + hash(topic) % NAME_SLOTS,
-        })
+            Topic::Service(key) => self.hasher.hash_one((key.cluster, key.namespace, key.name)),
+            _ => self.hasher.hash_one(&topic),
+        };
+        let bit = Some((hash >> 32) as u32);
+        let (slot, bit) = match topic {
+            Topic::Layout => (LAYOUT_SLOT, None),
+            Topic::AllServices(platform) => (1 + platform as u32, None),
+            Topic::Address(_) => (FIXED_SLOTS + hash as u32 % ADDRESS_SLOTS, None),
+            _ => (FIXED_SLOTS + ADDRESS_SLOTS + hash as u32 % NAME_SLOTS, bit),
+        };
+        let slot = Slot(slot);
+        Place { slot, bit }
+    }
+
+    fn filter_bit(&self, place: Place) -> Option<(&AtomicU64, u64)> {
+        let bit = place.bit? as usize;
+        Some((&self.filter[bit / 64 % FILTER_WORDS], 1 << (bit % 64)))
     }
 
     pub fn stamp(&self, topic: Topic<'_>, generation: Generation) {
-        let slot = self.slot(topic).0 as usize;
+        let place = self.place(topic);
+        if let Some((word, bit)) = self.filter_bit(place) {
+            word.fetch_or(bit, Ordering::SeqCst);
+        }
+        let slot = place.slot.0 as usize;
         self.latest.store(generation.0, Ordering::Relaxed);
         self.slots[slot].store(generation.0, Ordering::SeqCst);
         // With the fence in `copy_to`, either that sees this stamp or this sees the copy.
@@ -128,10 +158,10 @@ impl Stamps {
         Generation(self.slots[slot.0 as usize].load(Ordering::SeqCst))
     }
 
-    /// If so, nothing has ever existed under the slot. That denies most unknown names without
+    /// If so, nothing has ever existed under the topic. That denies most unknown names without
     /// asking moka, whose reads write to memory that all threads share.
-    pub fn never_written(&self, slot: Slot) -> bool {
-        self.read(slot) == Generation::default()
+    pub fn never_written(&self, place: Place) -> bool {
+        (self.filter_bit(place)).is_some_and(|(word, bit)| word.load(Ordering::SeqCst) & bit == 0)
     }
 
     /// Returns whether `basis` holds, and if so moves it up to `published`.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tokio::sync::Semaphore;
 
-use super::{Part, Service, Store};
-use crate::model::{Label, ServiceKeyRef};
+use super::{Moment, Part, Service, Store, Synced, Writer};
+use crate::model::{Delta, Label, ServiceKeyRef};
 
 /// Queries for further names wait for the whole load, so a flood of names cannot fill the memory.
 const MAX_NAMES: u64 = 20_000;
@@ -75,6 +75,53 @@ impl OnDemand {
         // Whatever is wrong with the file, the whole load finds it too, and reports it.
         let loaded = tokio::task::spawn_blocking(move || this.load(name)).await;
         loaded.ok()?.ok()
+    }
+}
+
+/// Some changes, and the moment that they lead to.
+pub type Step = (Vec<Delta>, Moment);
+
+fn is_of_pod(delta: &Delta) -> bool {
+    delta.sides().any(|(object, _)| object.is_pod())
+}
+
+impl Writer {
+    /// From the next write on, readers get services by `read`, and know that they lack the rest.
+    pub fn load_on_demand(&mut self, read: ReadParts) {
+        self.view.on_demand = Some(Arc::new(OnDemand::new(read)));
+        self.view.lacks_pods = true;
+    }
+
+    /// Writes `first` and then each of `later`, so that watches can go on from any of them. Readers
+    /// get only the outcome: first that of all but the pods, whose index takes longest.
+    pub fn load(&mut self, (mut first, start): Step, later: &[Step], synced: Synced) {
+        let pods = Vec::from_iter(first.extract_if(.., |delta| is_of_pod(delta)));
+        let has_pods = !pods.is_empty() || later.iter().flat_map(|it| &it.0).any(is_of_pod);
+        self.view.generation = self.view.generation.next();
+        (self.view.on_demand, self.view.lacks_pods) = (None, has_pods);
+        self.set_synced(synced);
+        let mut events = self.step(&first, start);
+        drop(first);
+        self.store.services.write(&events);
+        let at_start = has_pods.then(|| self.view.clone());
+        for (deltas, moment) in later {
+            let others = Vec::from_iter(deltas.iter().filter(|it| !is_of_pod(it)).cloned());
+            let news = self.step(&others, *moment);
+            self.store.services.write(&news);
+            events.extend(news);
+        }
+        self.publish(&events);
+        drop(events);
+
+        // A pod's changes depend on the services of their time, so the steps are taken again.
+        let Some(mut view) = at_start else { return };
+        (view.generation, view.lacks_pods) = (self.view.generation.next(), false);
+        self.view = view;
+        self.step(&pods, start);
+        for (deltas, moment) in later {
+            self.step(deltas, *moment);
+        }
+        self.publish(&[]);
     }
 }
 

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use super::feed::Subscriber;
 use super::stamps::Topic;
-use super::unloaded::OnDemand;
 use super::view::{ByKey, ByName, ByNamespaceAndName, Member, Path, View, count};
 use super::zones::Zones;
 use super::{
-    Annotated, Event, Journal, Moment, Part, PodRef, PodState, ReadParts, Service, ServiceRef,
-    Store, Synced, Transition,
+    Annotated, Event, Journal, Moment, Part, PodRef, PodState, Service, ServiceRef, Store, Synced,
+    Transition,
 };
 use crate::model::{
     Cluster, Delta, Detail, Fact, Label, MemberCluster, ObjectId, ObjectKey, Ordered, Packed,
@@ -41,37 +40,31 @@ impl Writer {
         self.subscribers.push(Box::new(callback));
     }
 
-    /// From the next write on, readers get services by `read`, and know that they lack the rest.
-    pub fn load_on_demand(&mut self, read: ReadParts) {
-        self.view.on_demand = Some(Arc::new(OnDemand::new(read)));
-        self.view.lacks_pods = true;
-    }
-
-    /// The next write has all the services.
-    pub fn end_loading_services(&mut self) {
-        self.view.on_demand = None;
-    }
-
-    /// The next write has all the pods.
-    pub fn end_loading_pods(&mut self) {
-        self.view.lacks_pods = false;
-    }
-
     /// However many of `deltas` touch a service, it goes from its old state to its new one in a
     /// single step.
     pub fn apply(&mut self, deltas: &[Delta], synced: Synced, moment: Moment) {
         self.view.generation = self.view.generation.next();
-        let (events, moved) = self.change(deltas);
-        self.write_journals(moment, deltas, &events, &moved);
+        let events = self.step(deltas, moment);
         self.set_synced(synced);
-
         self.store.services.write(&events);
+        self.publish(&events);
+    }
+
+    /// Changes the next view and its journals.
+    pub(super) fn step(&mut self, deltas: &[Delta], moment: Moment) -> Vec<Event> {
+        let before = self.view.clone();
+        let (events, moved) = self.change(deltas);
+        self.write_journals((&before, moment), deltas, &events, &moved);
+        events
+    }
+
+    pub(super) fn publish(&mut self, events: &[Event]) {
         // Last, because a reader that has this generation is taken to have seen all of the write.
         self.store.view.store(Arc::new(self.view.clone()));
         self.store.services.tidy();
         self.store.written.send_replace(());
 
-        for event in &events {
+        for event in events {
             for subscriber in &mut self.subscribers {
                 subscriber(event);
             }
@@ -202,14 +195,14 @@ impl Writer {
     /// A pod also changes when a service starts or stops pointing at it, which is at `moved`.
     fn write_journals(
         &mut self,
-        moment: Moment,
+        (before, moment): (&View, Moment),
         deltas: &[Delta],
         events: &[Event],
         moved: &[IpAddr],
     ) {
-        let (before, view) = (self.store.view.load(), &mut self.view);
+        let view = &mut self.view;
         view.moment = moment;
-        if !moment.follows(before.moment) || (moment == before.moment && !deltas.is_empty()) {
+        if !moment.is_a_step_from(before.moment, deltas) {
             view.service_changes = Journal::beginning_after(moment);
             view.pod_changes = Journal::beginning_after(moment);
             return;

@@ -230,8 +230,7 @@ fn the_file_stays_within_twice_the_size_of_the_history() {
     let server = home.serve_zones(&["--history-size=1"]);
     let file = home.path().join("data/history");
     for number in 0..16 {
-        let records =
-            String::from_iter((0..1000).map(|n| format!("t{n} TXT {}\n", "x".repeat(250))));
+        let records = String::from_iter((0..1000).map(|n| format!("t{n} TXT {number:x>250}\n")));
         home.write(
             "zones/big.test.zone",
             format!("@ SOA ns me 1 2 3 4 5\nmark A 192.0.2.{number}\n{records}"),

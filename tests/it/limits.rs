@@ -64,7 +64,7 @@ fn a_file_past_a_limit_is_refused_with_its_cause() {
         (
             "zones/a.json",
             format!("[{}0]", "0,".repeat(20_000_000)),
-            "over 500000 items",
+            "over 10000 documents",
         ),
         (
             "zones/a.json",

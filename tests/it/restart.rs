@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::support::disk::{self, Disk, HUNG};
 use crate::support::dns::{self, Transport};
 use crate::support::group::Group;
@@ -14,15 +16,23 @@ use crate::support::server::{Home, Server};
 use crate::support::{endpoint, eventually, wait_for};
 
 /// Enough for a snapshot. The first is `s0`, with the addresses from 10.0.0.0.
-fn many_services() -> String {
+fn write_many_services(home: &Home) {
     let service = |n: u32| {
-        let all = Vec::from_iter((0..200).map(|host| format!("10.0.{n}.{host}")));
+        let all = Vec::from_iter((0..250).map(|host| format!("10.0.{n}.{host}")));
         endpoint(
             &format!("s{n}"),
             &Vec::from_iter(all.iter().map(String::as_str)),
         )
     };
-    Vec::from_iter((0..250).map(service)).join("\n---\n")
+    // Long records fill the log with little text to parse.
+    let zone = String::from_iter(
+        (0..20).map(|n| format!("t{n} TXT {}\n", format!("{:x>250} ", "").repeat(200))),
+    );
+    home.write(
+        "zones/big.test.zone",
+        format!("@ SOA ns me 1 2 3 4 5\n{zone}"),
+    );
+    home.write("zones/many.yaml", (0..50).map(service).join("\n---\n"));
 }
 
 fn snapshot_files(directory: &Path) -> Vec<PathBuf> {
@@ -55,7 +65,7 @@ fn killed_with_a_snapshot() -> Home {
     let home = Home::new();
     home.write("zones/a.yaml", endpoint("old", &["192.0.2.1"]));
     home.write("zones/b.yaml", endpoint("web", &["192.0.2.2"]));
-    home.write("zones/many.yaml", many_services());
+    write_many_services(&home);
     let server = home.serve_zones(&[]);
     await_snapshot(&server);
     home.write("zones/a.yaml", endpoint("new", &["192.0.2.3"]));
@@ -106,8 +116,8 @@ fn a_damaged_or_missing_snapshot_file_is_reported_and_left_and_the_names_come_fr
     let harms: [fn(&Path); 3] = [
         |file| {
             let mut bytes = fs::read(file).unwrap();
-            let middle = bytes.len() / 2;
-            bytes[middle] ^= 1;
+            // In the first block of services.
+            bytes[100] ^= 1;
             fs::write(file, bytes).unwrap();
         },
         |file| fs::write(file, "").unwrap(),
@@ -136,7 +146,7 @@ fn a_damaged_or_missing_snapshot_file_is_reported_and_left_and_the_names_come_fr
 #[test]
 fn a_snapshot_file_that_goes_bad_while_in_use_is_replaced_and_a_new_member_gets_the_records() {
     let mut group = Group::new(&["--zones", "zones"]);
-    group.home.write("zones/many.yaml", many_services());
+    write_many_services(&group.home);
     await_snapshot(group.start("a", &[]));
     let directory = group.directory("a");
     let removed = snapshot_file(&directory);

@@ -89,28 +89,28 @@ impl<'a> Lookup<'a> {
 
     /// The same for a service. None leaves out one of BCS.
     pub(super) fn hides(&self, service: &ServiceRef<'_>) -> Option<&'static str> {
-        let key = service.is_kubernetes().then(|| service.key())?;
+        let key = service.is_kubernetes().then(|| service.key_ref())?;
         match &self.zones.options.labels {
             Some(selector) if !service.is_selected_by(selector) => Some("labels"),
-            _ => self.hides_namespace(key.cluster(), key.namespace().as_bytes()),
+            _ => self.hides_namespace(key.cluster, key.namespace),
         }
     }
 
     /// The service as this block has it, unless it is left out.
     pub fn as_served(&self, service: ServiceRef<'a>) -> Option<ServiceRef<'a>> {
-        let (options, key) = (&self.zones.options, service.key());
+        let options = &self.zones.options;
         if self.hides(&service).is_some() {
             return None;
         }
         let is_edited = options.no_endpoints || options.pod_names;
-        if !is_edited || !service.is_kubernetes() || *key.cluster() != Cluster::Local {
+        if !is_edited || !service.is_kubernetes() || *service.cluster() != Cluster::Local {
             return Some(service);
         }
         if options.no_endpoints {
             return Some(service.keeping(|_| false));
         }
-        let (namespace, name) = (key.namespace().as_bytes(), key.name().as_bytes());
-        let slices = self.store.details(Aspect::PodNames, namespace, name);
+        let key = service.key_ref();
+        let slices = (self.store).details(Aspect::PodNames, key.namespace, key.name);
         let pods = slices.flat_map(|(_, fact)| match fact {
             Fact::PodNames(names) => &names[..],
             _ => &[],

@@ -17,8 +17,6 @@ use super::error::SyntaxError;
 use super::{Collector, newlines};
 use crate::source::files::text::MAX_FILE_BYTES;
 
-const MAX_ITEMS: usize = 500_000;
-
 thread_local! {
     /// Where objects go, and why the last could not. The YAML parser takes types and no seeds, so a
     /// list's items cannot be given this in any other way.
@@ -98,14 +96,8 @@ impl<'de, Item: Deserialize<'de>> Visitor<'de> for DocumentVisitor<Item> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let all = std::iter::from_fn(|| items.next_element().transpose());
-        let all: Vec<Item> = all.take(MAX_ITEMS + 1).collect::<Result<_, _>>()?;
-        match all.len() > MAX_ITEMS {
-            true => Err(de::Error::custom(format_args!(
-                "the list has over {MAX_ITEMS} items"
-            ))),
-            false => Ok(Document::List(PhantomData)),
-        }
+        while items.next_element::<Item>()?.is_some() {}
+        Ok(Document::List(PhantomData))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
