@@ -304,6 +304,21 @@ fn the_bytes_of_format_one_do_not_change() {
     assert_eq!(types::Entry::try_from(decoded).unwrap(), entry);
 }
 
+/// If this fails, a stored snapshot file may no longer open.
+#[test]
+fn the_packed_bytes_of_format_three_do_not_change() {
+    let stored = include_bytes!("../../tests/cases/entry-v1.msgpack");
+    let entry: format::Entry = format::decode(stored).unwrap();
+    let (mut records, mut bytes) = (crate::model::Records::default(), Vec::new());
+    for delta in records.apply(entry.into_command().unwrap()) {
+        delta.new.unwrap().write(&mut bytes, None);
+    }
+    assert_eq!(
+        (bytes.len(), xxhash_rust::xxh3::xxh3_64(&bytes)),
+        (546, 17504761007730099667)
+    );
+}
+
 #[tokio::test]
 async fn a_write_whose_log_is_replaced_is_acknowledged_only_once_the_new_log_is_served() {
     let directory = tempdir().unwrap();

@@ -245,6 +245,7 @@ fn the_file_stays_within_twice_the_size_of_the_history() {
             .filter(|bytes| (1 << 19..=2200 << 10).contains(bytes))
             .ok_or(())
     });
-    // Three versions fit. The first is where the history begins, and there is a heading.
-    assert_eq!(server.run("history mark.big.test").lines().count(), 4);
+    // What three edits have replaced fits. The history begins with the version before them, and there
+    // is a heading.
+    assert_eq!(server.run("history mark.big.test").lines().count(), 5);
 }

@@ -113,7 +113,11 @@ fn two_pods_of_one_name_are_told_apart_and_at_finds_who_held_a_reused_address() 
         live.lines().count() == 3 && live.contains("\nwarning: this node does not watch pods"),
         "{live}"
     );
-    let stored = std::fs::read(home.path().join("data/raft.redb")).unwrap();
+    let stored = Vec::from_iter(
+        crate::support::disk::files(&home.path().join("data"))
+            .into_values()
+            .flatten(),
+    );
     let has = |text: &str| {
         stored
             .windows(text.len())

@@ -108,7 +108,7 @@ fn a_restart_answers_before_it_has_loaded_and_holds_back_what_it_cannot_know_yet
     reverse.set_nonblocking(false).unwrap();
     disk.delay(Duration::ZERO);
     let reply = dns::describe(&dns::receive(&reverse));
-    assert_eq!(reply, "NOERROR 10-0-0-7.s0.shop.svc.local.bcs.com.");
+    assert_eq!(reply, "NOERROR s0.shop.svc.local.bcs.com.");
 }
 
 #[test]

@@ -133,9 +133,9 @@ fn a_bad_member_harms_only_itself_and_no_credential_is_shown_or_stored() {
     .map(String::into_bytes)
     .to_vec();
     group.admin("a", "snapshot save backup").unwrap();
-    shown.extend(
-        ["backup", "a/raft.redb"].map(|file| std::fs::read(group.home.path().join(file)).unwrap()),
-    );
+    shown.push(std::fs::read(group.home.path().join("backup")).unwrap());
+    let stored = crate::support::disk::files(&group.directory("a")).into_values();
+    shown.push(stored.flatten().collect());
     for (place, bytes) in shown.iter().enumerate() {
         let text = String::from_utf8_lossy(bytes);
         assert!(text.contains("tactless"));

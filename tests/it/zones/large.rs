@@ -144,6 +144,26 @@ fn a_group_upgrades_one_node_at_a_time_and_takes_an_earlier_release_back() {
     }
     await_form(&group, true);
 
+    group.admin("a", "snapshot save saved").unwrap();
+    let mut restore = command(&earlier);
+    restore.current_dir(group.home.path());
+    assert!(
+        restore
+            .args(["snapshot", "restore", "saved", "--data-dir", "back"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let back = Server::spawn(
+        &mut group
+            .home
+            .prepare(command(&earlier), &["--data-dir", "back"]),
+    )
+    .ready();
+    back.check(
+        "h19999.big.test A => NOERROR 10.0.78.31\njob.bcscustom.com A => NOERROR 192.0.2.44",
+    );
+
     group.kill("b");
     group.wipe("b");
     start_earlier(&mut group, &earlier, "b");
