@@ -10,6 +10,7 @@ mod data_dir;
 mod detached;
 mod disk;
 mod dry_run;
+mod first_opening;
 mod format;
 #[cfg(any(test, fuzzing))]
 #[allow(clippy::expect_used, clippy::unwrap_used)]
@@ -53,6 +54,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use backup::Backup;
 pub use data_dir::{OpenError, wait_until_free};
 pub use detached::{Detached, Patience};
+pub use first_opening::FirstOpening;
 pub use health::Lag;
 pub use leadership::Leadership;
 pub use membership::{MAX_VOTERS, ManageError, Request};
@@ -60,7 +62,7 @@ pub use mirror::{Answers, Claim, Followers, Mirror, MirrorOptions, ParentStatus,
 pub use outage::Outage;
 pub use peer::{Certificates, Holder, Tls};
 pub use progress::Readings;
-pub use recovery::{FirstOpening, Recovery};
+pub use recovery::Recovery;
 pub use renewal::Successor;
 pub use status::{GroupStatus, MemberStatus, Role};
 pub use steering::{Greeting, Guidance, Heard};
@@ -150,7 +152,7 @@ impl Replica {
     /// Opens the data directory. On return `state` holds the last applied records, whether or not
     /// there is a leader.
     pub async fn open(options: Options, state: Arc<State>) -> Result<Self, OpenError> {
-        let disk = Disk::open_aside(&options.directory, None).await?;
+        let disk = Disk::open_aside(&options.directory, Default::default()).await?;
         Self::start(disk, options, state).await
     }
 

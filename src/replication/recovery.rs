@@ -10,20 +10,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
-use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout};
 
 use super::disk::{Disk, LogChange, Opening};
+use super::first_opening::{FirstOpening, OPEN_TIMEOUT};
 use super::format::Entry;
 use super::types::{GroupId, Member};
 use super::{OpenError, Options, Replica, data_dir, lock};
-use crate::model::{Command, Records, encode};
+use crate::model::{Command, DomainEntry, Records, encode};
 use crate::source::{Fingerprint, fingerprint};
-use crate::state::{Preview, State};
+use crate::state::State;
 
-/// How long queries wait for a directory to open, and then for what can be read of a bad one.
-const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How many of a directory's files are looked at for a change.
 const MAX_FILES: usize = 64;
@@ -68,7 +66,7 @@ async fn set_aside(directory: &Path) -> bool {
     folder.inspect(report).is_some()
 }
 
-/// What can be read of a directory that is read-only, or has lost only its last writes.
+/// What can be read of a directory that is read-only, or has lost only its last writes or its snapshot.
 #[derive(Default)]
 struct Remains {
     records: Records,
@@ -77,16 +75,26 @@ struct Remains {
 
 fn salvage(directory: &Path) -> Option<Remains> {
     let (disk, mut remains) = (Disk::remains_in(directory)?, Remains::default());
-    let mut last = None;
-    if let Some(snapshot) = disk.load_snapshot(directory, |_, _, _| Ok(())).ok()? {
+    let head = disk.snapshot_head().ok()?;
+    let last = (head.as_ref()).and_then(|head| Some(head.last?.index));
+    remains.other_voters = head.map_or(Vec::new(), |it| it.members.other_voters(disk.node()));
+    // Custom domains exist nowhere else, and what is held of them is never taken for all. Of any other
+    // source, a part would deny the rest.
+    let domains = DomainEntry::source();
+    let loaded = disk.load_snapshot(directory, |_, _, small| {
+        remains.records.take_source(&domains, small);
+        Ok(())
+    });
+    let is_whole = loaded.is_ok();
+    if let Ok(Some(snapshot)) = loaded {
         remains.records = snapshot.records;
-        remains.other_voters = snapshot.head.members.other_voters(disk.node());
-        last = snapshot.head.last.map(|last| last.index);
     }
     let take = |entry: Entry| {
         if let Some(members) = entry.members() {
             remains.other_voters = members.other_voters(disk.node());
-        } else if let Some(command) = entry.into_command() {
+        } else if let Some(command) = entry.into_command()
+            && (is_whole || *command.source() == domains)
+        {
             remains.records.apply(command);
         }
     };
@@ -121,39 +129,10 @@ pub(super) async fn found_with(
     (written.await).map_err(|cause| OpenError::io(&options.directory, cause))
 }
 
-/// A data directory that is being opened at the start.
-pub struct FirstOpening {
-    opening: Opening,
-    preview: oneshot::Receiver<Preview>,
-    deadline: Instant,
-}
-
-impl FirstOpening {
-    pub fn begin(directory: &Path, wants_preview: bool) -> Self {
-        let (previewer, preview) = oneshot::channel();
-        Self {
-            opening: Disk::open_aside(directory, wants_preview.then_some(previewer)),
-            deadline: Instant::now() + OPEN_TIMEOUT,
-            preview,
-        }
-    }
-
-    /// What can be served while the rest is loaded. A directory without a snapshot file has none.
-    pub async fn preview(&mut self) -> Option<Preview> {
-        let preview = timeout_at(self.deadline, &mut self.preview).await;
-        self.preview.close();
-        preview.ok()?.ok()
-    }
-}
-
 impl Replica {
     /// Like [`Self::open`], but after an error that `is_bearable`, the log is kept in memory.
     pub async fn open_or_stand_in(
-        FirstOpening {
-            mut opening,
-            deadline,
-            ..
-        }: FirstOpening,
+        opening: FirstOpening,
         options: Options,
         state: Arc<State>,
         is_bearable: impl Fn(&OpenError) -> bool,
@@ -165,13 +144,14 @@ impl Replica {
             opening: None,
             damaged: None,
         };
-        let opened = match timeout_at(deadline, &mut opening).await {
+        let has_previewed = opening.has_previewed;
+        let opened = match opening.finish().await {
             Ok(opened) => opened,
-            Err(_) if is_bearable(&OpenError::Slow(directory.clone())) => {
+            Err(opening) if is_bearable(&OpenError::Slow(directory.clone())) => {
                 recovery.opening = Some(opening);
                 Err(OpenError::Slow(directory.clone()))
             }
-            Err(_) => opening.await,
+            Err(opening) => opening.await,
         };
         let (options, state) = (recovery.options.clone(), Arc::clone(&recovery.state));
         let error = match async { Self::start(opened?, options, state).await }.await {
@@ -179,7 +159,8 @@ impl Replica {
             Err(error) if is_bearable(&error) => error,
             Err(error) => return Err(error),
         };
-        let may_have_remains = matches!(error, OpenError::Damaged { .. } | OpenError::Io { .. });
+        let may_have_remains =
+            has_previewed || matches!(error, OpenError::Damaged { .. } | OpenError::Io { .. });
         let salvage = spawn_blocking(move || may_have_remains.then(|| salvage(&directory))?);
         let salvaged = timeout(OPEN_TIMEOUT, salvage).await.ok();
         let salvaged = salvaged.and_then(Result::ok).flatten().unwrap_or_default();
@@ -218,7 +199,7 @@ impl Recovery {
                 let now = Some(list(directory).await);
                 // Somebody may be in the middle of moving its files.
                 if now == last && now != self.damaged {
-                    self.opening = Some(Disk::open_aside(directory, None));
+                    self.opening = Some(Disk::open_aside(directory, Default::default()));
                 }
                 last = now;
             }

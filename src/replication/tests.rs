@@ -24,7 +24,7 @@ struct Fresh;
 impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let directory = tempdir().unwrap();
-        let disk = Arc::new(Disk::open(directory.path(), None).unwrap());
+        let disk = Arc::new(Disk::open(directory.path(), Default::default()).unwrap());
         let state = State::new(Default::default());
         Ok((
             directory,
@@ -93,7 +93,7 @@ async fn what_was_applied_before_a_kill_is_served_before_any_election() {
 
     // A node that may not stand for election can apply only what it knows to be committed.
     let killed = copy_of(directory.path());
-    let disk = Arc::new(Disk::open(killed.path(), None).unwrap());
+    let disk = Arc::new(Disk::open(killed.path(), Default::default()).unwrap());
     let state = State::new(Default::default());
     let store = Arc::clone(state.store());
     let (id, log) = (disk.node(), Log::new(disk.clone()).unwrap());
@@ -154,7 +154,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
     let copy = copy_of(directory.path());
     let start = (Bound::Unbounded, Bound::Included(2));
     assert!(
-        Disk::open(copy.path(), None)
+        Disk::open(copy.path(), Default::default())
             .unwrap()
             .entries(start, usize::MAX)
             .unwrap()
@@ -165,7 +165,7 @@ async fn the_log_is_compacted_and_a_restart_builds_the_same_records() {
 #[tokio::test]
 async fn installing_a_snapshot_changes_only_what_differs() {
     let directory = tempdir().unwrap();
-    let disk = Arc::new(Disk::open(directory.path(), None).unwrap());
+    let disk = Arc::new(Disk::open(directory.path(), Default::default()).unwrap());
     let state = State::new(Default::default());
     let store = Arc::clone(state.store());
     let (sender, events) = std::sync::mpsc::channel();

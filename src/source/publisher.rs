@@ -20,9 +20,9 @@ pub trait Sink: Send + Sync {
     async fn commit(&self, batch: Batch) -> Result<(), SinkError>;
 
     /// Whether everyone who gets these batches can serve a zone from [pages](crate::model::pages).
-    /// It is `None` while that is not known.
+    /// With `None`, each zone stays in the form that it has.
     fn takes_zone_pages(&self) -> Option<bool> {
-        Some(true)
+        None
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use itertools::Itertools;
+use serde_json::json;
 
 use crate::support::disk::{self, Disk, HUNG};
 use crate::support::dns::{self, Transport};
@@ -13,7 +14,7 @@ use crate::support::group::Group;
 use crate::support::kube::own_address;
 use crate::support::process::Process;
 use crate::support::server::{Home, Server};
-use crate::support::{endpoint, eventually, wait_for};
+use crate::support::{domains, endpoint, eventually, wait_for};
 
 /// Enough for a snapshot. The first is `s0`, with the addresses from 10.0.0.0.
 fn write_many_services(home: &Home) {
@@ -65,9 +66,20 @@ fn killed_with_a_snapshot() -> Home {
     let home = Home::new();
     home.write("zones/a.yaml", endpoint("old", &["192.0.2.1"]));
     home.write("zones/b.yaml", endpoint("web", &["192.0.2.2"]));
-    write_many_services(&home);
     let server = home.serve_zones(&[]);
+    domains::write(
+        server.http,
+        "early",
+        &json!([{"alias": "a", "host": "192.0.2.8"}]),
+    );
+    write_many_services(&home);
+    wait_for("NOERROR 10.0.49.7", || server.ask("10-0-49-7.s49.shop.svc"));
     await_snapshot(&server);
+    domains::write(
+        server.http,
+        "late",
+        &json!([{"alias": "a", "host": "192.0.2.9"}]),
+    );
     home.write("zones/a.yaml", endpoint("new", &["192.0.2.3"]));
     home.write("zones/b.yaml", endpoint("web", &["192.0.2.4"]));
     wait_for("NOERROR 192.0.2.3", || server.ask("new.shop"));
@@ -123,7 +135,10 @@ fn a_damaged_or_missing_snapshot_file_is_reported_and_left_and_the_names_come_fr
         |file| fs::write(file, "").unwrap(),
         |file| fs::remove_file(file).unwrap(),
     ];
-    for harm in harms {
+    for (harm, early) in harms
+        .into_iter()
+        .zip(["NOERROR 192.0.2.8", "SERVFAIL", "SERVFAIL"])
+    {
         let home = killed_with_a_snapshot();
         let data = home.path().join("data");
         // A second one may have been under way.
@@ -139,6 +154,8 @@ fn a_damaged_or_missing_snapshot_file_is_reported_and_left_and_the_names_come_fr
             "{error}"
         );
         server.check("web.shop A => NOERROR 192.0.2.4\nold.shop.svc.local.bcs.com A => NXDOMAIN");
+        assert_eq!(server.ask("early.bcscustom.com"), early);
+        assert_eq!(server.ask("late.bcscustom.com"), "NOERROR 192.0.2.9");
         assert!(disk::files(&data) == before);
     }
 }

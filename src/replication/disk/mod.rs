@@ -19,7 +19,7 @@ use redb::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use opening::Opening;
+pub use opening::{Observer, Opening};
 
 use super::data_dir::DataDir;
 use super::format::{Entry, Position, Vote, decode};

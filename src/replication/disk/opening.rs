@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase};
+use tokio::sync::{oneshot, watch};
 
 use super::{CHUNKS, Disk, Files, LOG, Result, Single, builder, get, set, snapshots};
 use crate::model::Records;
@@ -21,8 +22,14 @@ use crate::state::Preview;
 pub type Opening =
     Pin<Box<dyn Future<Output = std::result::Result<Disk, OpenError>> + Send + Sync>>;
 
-/// Takes what can be served before the snapshot has been loaded.
-pub type Previewer = Option<tokio::sync::oneshot::Sender<Preview>>;
+/// Is told how the opening goes.
+#[derive(Default)]
+pub struct Observer {
+    /// Takes what can be served before the snapshot has been loaded.
+    pub previewer: Option<oneshot::Sender<Preview>>,
+    /// Whether the snapshot is being loaded, which takes a while even on a sound disk.
+    pub is_loading: watch::Sender<bool>,
+}
 
 /// Gives a new database its tables and its node's id.
 fn initialize(database: &Database) -> Result<NodeId> {
@@ -103,8 +110,8 @@ impl Disk {
         Ok(is_listed.then(|| overlay.over(Arc::clone(file), doubts_domains)))
     }
 
-    pub fn open(path: &Path, previewer: Previewer) -> std::result::Result<Self, OpenError> {
-        Self::open_locked(DataDir::lock(path)?, path, previewer)
+    pub fn open(path: &Path, observer: Observer) -> std::result::Result<Self, OpenError> {
+        Self::open_locked(DataDir::lock(path)?, path, observer)
     }
 
     /// A new node's database, which takes this one's place. Writes to this one fail from then on.
@@ -113,13 +120,13 @@ impl Disk {
             return Self::in_memory().map_err(io::Error::other);
         };
         let renewed = directory.with_new_database(create)?;
-        Self::open_locked(renewed, directory.path(), None).map_err(io::Error::other)
+        Self::open_locked(renewed, directory.path(), Observer::default()).map_err(io::Error::other)
     }
 
     fn open_locked(
         directory: DataDir,
         path: &Path,
-        previewer: Previewer,
+        observer: Observer,
     ) -> std::result::Result<Self, OpenError> {
         let io = |cause| OpenError::io(path, cause);
         let redb = |cause: redb::Error| io(io::Error::other(cause));
@@ -134,8 +141,9 @@ impl Disk {
         let found = Self::inspect(DryRun::open(&file).map_err(io)?).map_err(damaged)?;
         let marks = directory.marks_to_read();
         (marks.iter().try_for_each(|it| found.check_against(it))).map_err(damaged)?;
+        observer.is_loading.send_replace(true);
         let snapshot = found.load_snapshot(directory.path(), |head, file, small| {
-            if let Some(previewer) = previewer
+            if let Some(previewer) = observer.previewer
                 && let Some(preview) = found.preview((head, file, small), marks.as_ref())?
             {
                 // The start may have stopped waiting for it.
@@ -143,6 +151,7 @@ impl Disk {
             }
             Ok(())
         });
+        observer.is_loading.send_replace(false);
         let snapshot = snapshot.map_err(|cause| damaged(cause.into()))?;
 
         directory.upgrade().map_err(io)?;
@@ -159,9 +168,9 @@ impl Disk {
     }
 
     /// Opens it where that may block. It goes on even if it is not awaited.
-    pub fn open_aside(path: &Path, previewer: Previewer) -> Opening {
+    pub fn open_aside(path: &Path, observer: Observer) -> Opening {
         let (path, own) = (path.to_owned(), path.to_owned());
-        let opening = tokio::task::spawn_blocking(move || Self::open(&own, previewer));
+        let opening = tokio::task::spawn_blocking(move || Self::open(&own, observer));
         // redb panics on some damage.
         Box::pin(async move { opening.await.map_err(|it| OpenError::damaged(&path, it))? })
     }

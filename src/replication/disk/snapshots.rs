@@ -59,6 +59,11 @@ pub struct Loaded {
 }
 
 impl Disk {
+    /// As the database has it, whatever has become of the file.
+    pub fn snapshot_head(&self) -> Result<Option<SnapshotHead>> {
+        Ok(stored(&self.database.begin_read()?)?.map(|(head, _)| head))
+    }
+
     /// Reads the snapshot from `folder`. `meanwhile` is called with a file and its small objects,
     /// before the rest of it is read.
     pub fn load_snapshot(

@@ -19,6 +19,8 @@ use crate::replication::format::decode;
 const FIRST_LINE: &[u8] = b"bcsdns records 3\n";
 /// A block ends once it is this large. Looking up one name reads one block.
 const BLOCK_BYTES: usize = 16 << 10;
+/// The parts of services are sorted a quarter at a time, in a quarter of the memory.
+const PASS_BITS: u32 = 2;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Extent {
@@ -121,12 +123,15 @@ pub(super) fn write_records(out: impl Write, records: &Records) -> io::Result<Ex
         let numbered = (0..).zip(&sources);
         numbered.flat_map(|(at, head)| records.objects(&head.source).map(move |it| (at, it)))
     };
-    let mut parts = Vec::from_iter(all().filter_map(|(source, object)| {
-        let claim = object.claim()?;
-        Some((name_hash(claim.namespace, claim.name), source, object))
-    }));
-    parts.sort_unstable_by_key(|(hash, ..)| *hash);
-    let parts = blocks.add_all(parts.into_iter())?;
+    let share = |pass: u32| {
+        let mut parts = Vec::from_iter(all().filter_map(|(source, object)| {
+            let hash = object.claim().map(|it| name_hash(it.namespace, it.name))?;
+            (hash >> (u32::BITS - PASS_BITS) == pass).then_some((hash, source, object))
+        }));
+        parts.sort_unstable_by_key(|(hash, ..)| *hash);
+        parts
+    };
+    let parts = blocks.add_all((0..1 << PASS_BITS).flat_map(share))?;
     let mut add_rest = |are_pods| -> io::Result<_> {
         let rest = all().filter(|(_, it)| !it.is_part() && it.is_pod() == are_pods);
         let rest = (0..).zip(rest).map(|(at, (source, it))| (at, source, it));

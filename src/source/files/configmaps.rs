@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::RETRY;
 use super::load::{Files, load};
-use super::scan::{Contents, FileReader};
+use super::scan::{Contents, FileReader, guarded};
 use super::text::{Input, ReadError};
 use crate::model::SourceId;
 use crate::source::{Api, Intake, Publisher, Reflector, SinkError, Source};
@@ -49,10 +49,9 @@ fn read(name: &str, map: &DynamicObject, reader: &FileReader) -> Vec<(String, Co
     });
     let parse = |(key, bytes): (&String, Result<Vec<u8>, _>)| {
         let file = format!("{name}{SEPARATOR}{key}");
-        let contents = match bytes {
-            Ok(bytes) => reader.parse(None, &file, key, Input::Bytes(&bytes)),
-            Err(error) => Contents::unreadable(&file, &error),
-        };
+        let contents = guarded(&file, || {
+            reader.parse(None, &file, key, Input::Bytes(&bytes?))
+        });
         (file, contents)
     };
     plain.chain(binary).map(parse).collect()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io, panic};
 
-use super::text::{Input, ReadError};
+use super::text::{self, Input, ReadError};
 use super::zonefile::{Unread, ZoneName};
 use super::{manifest, zonefile};
 use crate::model::{ById, ObjectId, Packed, Records, SourceId};
@@ -133,7 +133,7 @@ impl Contents {
 
     pub fn unreadable(file: &str, error: &ReadError) -> Self {
         Self {
-            retry: matches!(error, ReadError::Io(_)),
+            retry: error.is_passing(),
             ..Self::broken(file, format!("{file}: {error}"))
         }
     }
@@ -159,7 +159,8 @@ impl FileReader {
     }
 
     pub fn read(&self, folder: &Path, file: &str) -> Contents {
-        self.parse(Some(folder), file, file, Input::File(&folder.join(file)))
+        let parse = |input: Input<'_>| self.parse(Some(folder), file, file, input);
+        guarded(file, || text::read_with(&folder.join(file), parse))
     }
 
     /// `name` decides the format and the origin, and `file` is what ids and messages call it. Without
@@ -170,8 +171,8 @@ impl FileReader {
         file: &str,
         name: &str,
         input: Input<'_>,
-    ) -> Contents {
-        guarded(file, || match Format::of(name) {
+    ) -> Result<Contents, ReadError> {
+        match Format::of(name) {
             Some(Format::Zone) => {
                 // Until a `$ORIGIN`, the origin is the file's name without `.zone`.
                 let origin = name
@@ -190,7 +191,7 @@ impl FileReader {
                 file,
                 format!("{file}: the name must end in .zone, .yaml, .yml or .json"),
             )),
-        })
+        }
     }
 }
 

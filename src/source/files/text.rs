@@ -1,13 +1,15 @@
 //! Reads a text file as editors save it: UTF-8, with or without a byte order mark, or UTF-16.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 const PIECE_BYTES: u64 = 64 << 10;
+/// How often a file is read in a row, if it is written to each time.
+const ATTEMPTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -22,12 +24,21 @@ pub enum ReadError {
     TooLarge,
     #[error("has NUL bytes, or is UTF-16 without a byte order mark; save it as UTF-8")]
     Encoding,
+    #[error("it keeps changing while it is read; replace it by renaming a new file over it")]
+    Changing,
+}
+
+impl ReadError {
+    /// Whether it can pass without a further change of the file.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Io(_) | Self::Changing)
+    }
 }
 
 /// Where some text is.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
-    File(&'a Path),
+    File(&'a File),
     Bytes(&'a [u8]),
 }
 
@@ -36,12 +47,7 @@ impl<'a> Input<'a> {
     pub fn open(self) -> Result<impl Read + 'a, ReadError> {
         let raw: Box<dyn Read> = match self {
             Self::Bytes(bytes) => Box::new(bytes),
-            Self::File(path) => match fs::metadata(path)? {
-                // Opening a pipe would wait for its writer.
-                file if !file.is_file() => return Err(ReadError::NotAFile),
-                file if file.len() > MAX_FILE_BYTES as u64 => return Err(ReadError::TooLarge),
-                _ => Box::new(File::open(path)?),
-            },
+            Self::File(mut file) => file.rewind().map(|()| Box::new(file))?,
         };
         let mut builder = DecodeReaderBytesBuilder::new();
         let builder = builder.utf8_passthru(true).strip_bom(true);
@@ -76,10 +82,70 @@ impl<'a> Input<'a> {
     }
 }
 
+/// What `read` makes of a file that nobody wrote to meanwhile. A large one takes seconds, and one that
+/// is cut short in that time would pass for whole.
+pub fn read_with<T>(
+    path: &Path,
+    mut read: impl FnMut(Input<'_>) -> Result<T, ReadError>,
+) -> Result<T, ReadError> {
+    for _ in 0..ATTEMPTS {
+        // Opening a pipe would wait for its writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(ReadError::NotAFile);
+        }
+        let file = File::open(path)?;
+        let state = || (file.metadata()).and_then(|it| Ok((it.len(), it.modified()?)));
+        let before = state()?;
+        if before.0 > MAX_FILE_BYTES as u64 {
+            return Err(ReadError::TooLarge);
+        }
+        let outcome = read(Input::File(&file));
+        if state()? == before {
+            return outcome;
+        }
+    }
+    Err(ReadError::Changing)
+}
+
 pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
-    Input::File(path).read()
+    read_with(path, |input| input.read())
 }
 
 pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>, ReadError> {
     Input::Bytes(&bytes).read()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_cut_short_while_it_is_read_is_read_again_and_one_that_is_replaced_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, other) = (folder.path().join("a"), folder.path().join("b"));
+        let read = |meanwhile: &mut dyn FnMut()| {
+            fs::write(&path, "first").unwrap();
+            read_with(&path, |input| {
+                let text = input.read();
+                meanwhile();
+                text
+            })
+        };
+        let emptied = read(&mut || fs::write(&path, "").unwrap());
+        assert!(matches!(
+            emptied,
+            Err(ReadError::Empty | ReadError::Changing)
+        ));
+        let mut length = 10;
+        let growing = read(&mut || {
+            length += 1;
+            fs::write(&path, "x".repeat(length)).unwrap();
+        });
+        assert!(growing.is_err_and(|error| error.is_passing()));
+        let replaced = read(&mut || {
+            fs::write(&other, "second").unwrap();
+            fs::rename(&other, &path).unwrap();
+        });
+        assert_eq!(replaced.unwrap(), b"first");
+    }
 }

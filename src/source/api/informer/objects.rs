@@ -153,16 +153,16 @@ impl Objects {
         };
         let caller = Caller::new(&self.api, alarm);
         let list = caller.list(&self.collection, from, keep).await?;
-        let (mut objects, mut problems) =
-            (Vec::with_capacity(list.items.len() + 1), BTreeMap::new());
-        for listed in list.items {
-            match listed {
-                Listed::Object(object) => objects.push(object),
-                Listed::Problem(problem) => problems.extend([*problem]),
-            }
-        }
+        let mut problems = BTreeMap::new();
+        // It takes the list's own memory.
+        let mut objects =
+            Vec::from_iter(list.items.into_iter().filter_map(|listed| match listed {
+                Listed::Object(object) => Some(object),
+                Listed::Problem(problem) => problems.insert(problem.0, problem.1).and(None),
+            }));
         let end = self.aspect.map(Aspect::end_of_list);
         objects.extend(end.map(|(id, object)| Packed::new(id.as_str(), &object)));
+        objects.shrink_to_fit();
         objects.sort_unstable_by(|a, b| a.id_bytes().cmp(b.id_bytes()));
         Ok(Listing {
             from,

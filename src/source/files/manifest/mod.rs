@@ -4,7 +4,7 @@ mod budget;
 mod error;
 mod stream;
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use serde_json::Value;
 
@@ -42,6 +42,18 @@ struct Collector {
     unknown: usize,
 }
 
+/// Keeps a reader's error, which a parser would report as a mistake in the text.
+struct Checked<R>(R, io::Result<()>);
+
+impl<R: Read> Read for Checked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| {
+            self.1 = Err(error);
+            io::ErrorKind::Other.into()
+        })
+    }
+}
+
 /// Returns the length of the text, or where it stops being UTF-8.
 fn measure(input: Input<'_>) -> Result<Result<usize, SyntaxError>, ReadError> {
     // `rest` begins with the first byte that is not known to be of a whole character.
@@ -68,7 +80,7 @@ impl Collector {
         reader: &FileReader,
         parse: impl FnOnce(&mut dyn Read) -> Result<(), SyntaxError>,
     ) -> Result<Contents, ReadError> {
-        let (length, mut text) = (measure(input)?, input.open()?);
+        let (length, mut text) = (measure(input)?, Checked(input.open()?, Ok(())));
         let collector = length.map(|length| Self {
             file: file.into(),
             reader: reader.clone(),
@@ -79,12 +91,12 @@ impl Collector {
             weight_left: 2 * length + MAX_REPEATED,
             unknown: 0,
         });
-        Ok(
-            match collector.and_then(|it| stream::collect(it, || parse(&mut text))) {
-                Ok(collector) => collector.map(|it| it.contents).unwrap_or_default(),
-                Err(error) => Contents::broken(file, format!("{file}:{error}")),
-            },
-        )
+        let collected = collector.and_then(|it| stream::collect(it, || parse(&mut text)));
+        text.1?;
+        Ok(match collected {
+            Ok(collector) => collector.map(|it| it.contents).unwrap_or_default(),
+            Err(error) => Contents::broken(file, format!("{file}:{error}")),
+        })
     }
 
     fn add(&mut self, line: u64, value: &Value) -> Result<(), SyntaxError> {
