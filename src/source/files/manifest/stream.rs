@@ -145,19 +145,25 @@ pub fn yaml(text: impl Read) -> Result<(), SyntaxError> {
 }
 
 /// The JSON parser reads one byte at a time, so this knows where it is.
-struct CountingLines<R>(R);
+struct CountingLines<R> {
+    text: R,
+    /// A line ends only with the next read, since the parser looks one byte past a number.
+    ended: u64,
+}
 
 impl<R: Read> Read for CountingLines<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        LINE.set(LINE.get() + newlines(&buffer[..length]));
+        let length = self.text.read(buffer)?;
+        LINE.set(LINE.get() + self.ended);
+        self.ended = newlines(&buffer[..length]);
         Ok(length)
     }
 }
 
 pub fn json(text: impl Read) -> Result<(), SyntaxError> {
     LINE.set(1);
-    let parser = serde_json::Deserializer::from_reader(CountingLines(BufReader::new(text)));
+    let text = BufReader::new(text);
+    let parser = serde_json::Deserializer::from_reader(CountingLines { text, ended: 0 });
     for document in parser.into_iter::<Document<JsonItem>>() {
         if let Document::Object(value, line) = document.map_err(|it| SyntaxError::json(1, it))? {
             add(line, &value)?;

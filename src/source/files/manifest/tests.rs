@@ -87,6 +87,13 @@ fn a_bad_object_is_reported_with_its_line_and_harms_no_other() {
 }
 
 #[test]
+fn each_number_in_a_list_is_reported_with_its_own_line() {
+    let problems = problems("a.json", "{\"items\": [\n5\n,6]}");
+    let places = problems.iter().map(|it| it.split(' ').next().unwrap());
+    assert_eq!(Vec::from_iter(places), ["a.json:2:", "a.json:3:"]);
+}
+
+#[test]
 fn a_file_that_does_not_parse_is_reported_with_its_line_and_removes_nothing() {
     let laughs = (1..12).map(|n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9)));
     for (contents, expected) in [
