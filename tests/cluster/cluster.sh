@@ -122,7 +122,11 @@ start_cluster() {
   wait "$images"
   install_coredns
   for node in $NODES; do start_node "$node"; done
-  for node in $NODES; do within 120 kubectl wait --for=condition=Ready "node/$node"; done
+  for node in $NODES; do
+    within 120 kubectl wait --for=condition=Ready "node/$node"
+    # The controller would hand out the ranges in the order in which the nodes came.
+    kubectl patch node "$node" --patch "{\"spec\": {\"podCIDR\": \"10.244.${node#n}.0/24\"}}"
+  done
   within 60 kubectl apply -f "$HERE/workloads.yaml"
   kubectl -n kube-system rollout status deployment coredns --timeout=120s
   kubectl -n e2e rollout status daemonset probe --timeout=120s

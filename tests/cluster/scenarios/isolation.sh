@@ -51,6 +51,15 @@ only_friends_resolve() {
   prints "$DB." kubectl -n shop exec client -- dig +short -x 10.96.7.9
 }
 
+# The one on its own node sees the bridge's address, and the Service picks that one only now and then.
+each_pod_trusts_the_node() {
+  local address
+  for pod in bcsdns-{0,1,2}; do
+    address=$(pod_field kube-system "$pod" .status.podIP)
+    prints 10.96.7.9 kubectl -n lab exec host -- dig +short "@$address" "$DB"
+  done
+}
+
 outside_names_are_limited() {
   documented isolation bcsdns/outside-names
   within 10 gets shop/client ads.example.com
@@ -88,6 +97,7 @@ check "the audit answers a stranger, and logs it" audit_names_the_stranger
 step "isolation is rolled out" documented isolation isolation.audit=false
 step "the pods are one group" within 60 group_is_whole kube-system
 check "its own pods, a friend's and a trusted node resolve the Service, and another namespace's pod cannot" only_friends_resolve
+check "a node is trusted by each pod, also by the one that runs on it" each_pod_trusts_the_node
 check "a namespace's pods get only the outside names that it lists" outside_names_are_limited
 check "new pods' first lookups succeed" first_lookups_succeed
 check "top names the heaviest pod" top_names_a_probe
