@@ -54,8 +54,8 @@ impl RecordRef<'_> {
     }
 }
 
-/// Records in the order in which they were added. Zones are far smaller than 4 GiB.
-#[derive(Default, PartialEq, Eq)]
+/// Zones are far smaller than 4 GiB.
+#[derive(Default)]
 pub struct RecordList {
     bytes: Vec<u8>,
     starts: Vec<u32>,
@@ -102,11 +102,42 @@ impl RecordList {
         RecordSlice { list, starts }
     }
 
+    /// The records with these indexes, in this order and each with a new TTL. A copy would double a
+    /// large zone's memory, so their bytes stay where they are unless many records are left out.
+    pub fn rearranged(mut self, order: impl ExactSizeIterator<Item = (usize, u32)>) -> Self {
+        let is_sparse = order.len() < self.len() - self.len() / 8;
+        let mut starts = Vec::with_capacity(order.len());
+        for (index, ttl) in order {
+            self.set_ttl(self.starts[index], ttl);
+            starts.push(self.starts[index]);
+        }
+        self.starts = starts;
+        match is_sparse {
+            true => self.all().iter().collect(),
+            false => self,
+        }
+    }
+
+    fn set_ttl(&mut self, start: u32, ttl: u32) {
+        let mut rest = Cursor(&self.bytes[start as usize..]);
+        let _owner = rest.bytes();
+        let at = self.bytes.len() - rest.0.len() + size_of::<u16>();
+        self.bytes[at..][..size_of::<u32>()].copy_from_slice(&ttl.to_le_bytes());
+    }
+
     /// The memory that the records take.
     pub fn size(&self) -> usize {
         self.bytes.len() + size_of_val(&*self.starts)
     }
 }
+
+impl PartialEq for RecordList {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.all().iter().eq(other.all().iter())
+    }
+}
+
+impl Eq for RecordList {}
 
 impl<'a> FromIterator<RecordRef<'a>> for RecordList {
     fn from_iter<I: IntoIterator<Item = RecordRef<'a>>>(records: I) -> Self {

@@ -27,6 +27,7 @@ use load::{Files, load};
 use rivals::rivals;
 use scan::{Contents, FileReader, Scan};
 pub use scan::{Fingerprint, fingerprint};
+use text::Input;
 pub use text::{ReadError, decode as decode_text, read as read_text};
 pub use zonefile::parse_record;
 
@@ -233,16 +234,9 @@ pub struct ReadZone {
 /// Reads the zone `origin`, or one within it. `last` is the version that is being served.
 pub fn read_zone(path: &Path, origin: &Name, last: Option<&Assembled>) -> ReadZone {
     let (folder, file) = (path.parent().unwrap_or(path), path.to_string_lossy());
-    let name = zonefile::ZoneName::Given(origin.clone());
-    let parse = || {
-        Ok(zonefile::parse(
-            Some(folder),
-            &file,
-            text::read(path)?,
-            name,
-        ))
-    };
-    let mut contents = scan::guarded(&file, parse);
+    let name = || zonefile::ZoneName::Given(origin.clone());
+    let parse = |input: Input<'_>| zonefile::parse(Some(folder), &file, input, name());
+    let mut contents = scan::guarded(&file, || text::read_with(path, parse));
     let mut problem = contents.problems.pop_first().map(|(_, cause)| cause);
     let new = contents.objects.first().and_then(|ById(it)| it.zone());
     let restore = |(new, last)| contents.unread.restore(new, last, problem.as_mut());

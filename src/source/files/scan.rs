@@ -178,12 +178,7 @@ impl FileReader {
                 let origin = name
                     .rsplit_once('.')
                     .and_then(|(stem, _)| stem.parse().ok());
-                Ok(zonefile::parse(
-                    folder,
-                    file,
-                    input.read()?,
-                    ZoneName::Suggested(origin),
-                ))
+                zonefile::parse(folder, file, input, ZoneName::Suggested(origin))
             }
             Some(Format::Json) => manifest::parse_json(file, input, self),
             Some(Format::Yaml) => manifest::parse_yaml(file, input, self),

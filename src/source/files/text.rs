@@ -1,7 +1,7 @@
 //! Reads a text file as editors save it: UTF-8, with or without a byte order mark, or UTF-16.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -76,35 +76,50 @@ impl<'a> Input<'a> {
         }
     }
 
+    /// Checks that it is text, and returns its length and a reader from its start.
+    pub fn lines(self) -> Result<(usize, impl BufRead + 'a), ReadError> {
+        let mut length = 0;
+        self.read_through(|piece| length += piece.len())?;
+        Ok((length, BufReader::new(self.open()?)))
+    }
+
     pub fn read(self) -> Result<Vec<u8>, ReadError> {
         let mut bytes = Vec::new();
         (self.read_through(|piece| bytes.extend_from_slice(piece))).map(|()| bytes)
     }
 }
 
-/// What `read` makes of a file that nobody wrote to meanwhile. A large one takes seconds, and one that
-/// is cut short in that time would pass for whole.
+/// What `read` makes of a file, unless somebody wrote to it meanwhile. A large one takes seconds, and
+/// one that is cut short in that time would pass for whole.
+pub fn read_once<T>(
+    path: &Path,
+    read: impl FnOnce(Input<'_>) -> Result<T, ReadError>,
+) -> Result<T, ReadError> {
+    // Opening a pipe would wait for its writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(ReadError::NotAFile);
+    }
+    let file = File::open(path)?;
+    let state = || (file.metadata()).and_then(|it| Ok((it.len(), it.modified()?)));
+    let before = state()?;
+    if before.0 > MAX_FILE_BYTES as u64 {
+        return Err(ReadError::TooLarge);
+    }
+    let outcome = read(Input::File(&file));
+    match state()? == before {
+        true => outcome,
+        false => Err(ReadError::Changing),
+    }
+}
+
+/// Like [`read_once`], but it begins again after a write.
 pub fn read_with<T>(
     path: &Path,
     mut read: impl FnMut(Input<'_>) -> Result<T, ReadError>,
 ) -> Result<T, ReadError> {
-    for _ in 0..ATTEMPTS {
-        // Opening a pipe would wait for its writer.
-        if !fs::metadata(path)?.is_file() {
-            return Err(ReadError::NotAFile);
-        }
-        let file = File::open(path)?;
-        let state = || (file.metadata()).and_then(|it| Ok((it.len(), it.modified()?)));
-        let before = state()?;
-        if before.0 > MAX_FILE_BYTES as u64 {
-            return Err(ReadError::TooLarge);
-        }
-        let outcome = read(Input::File(&file));
-        if state()? == before {
-            return outcome;
-        }
-    }
-    Err(ReadError::Changing)
+    let mut attempts = (0..ATTEMPTS).map(|_| read_once(path, &mut read));
+    let undisturbed = attempts.find(|outcome| !matches!(outcome, Err(ReadError::Changing)));
+    undisturbed.unwrap_or(Err(ReadError::Changing))
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {

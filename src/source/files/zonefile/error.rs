@@ -54,6 +54,18 @@ pub enum Cause {
     TooLarge,
 }
 
+impl Cause {
+    /// Whether the reading was disturbed, so that it may succeed the next time.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Include { source, .. } => {
+                matches!(source, IncludeError::Read(ReadError::Changing))
+            }
+            other => matches!(other, Self::Lex(LexError::Io(_))),
+        }
+    }
+}
+
 /// What is wrong in a zone that is served all the same, mostly without the record at fault.
 #[derive(Debug, thiserror::Error)]
 pub enum Flaw {

@@ -1,6 +1,7 @@
 //! Splits a master file into entries and their words (RFC 1035, section 5.1).
 
 use std::fmt::Write;
+use std::io::{self, BufRead, Read};
 
 /// The largest record fits even if each of its bytes is escaped.
 const MAX_ENTRY_BYTES: usize = 1 << 20;
@@ -33,23 +34,31 @@ pub enum LexError {
     BareCarriageReturn,
     #[error("a line ends with a backslash")]
     TrailingBackslash,
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
-/// An error comes with its line.
-pub fn entries(text: &[u8]) -> impl Iterator<Item = Result<Entry, (usize, LexError)>> {
-    let mut lines = text.split(|&byte| byte == b'\n').zip(1..).peekable();
+/// It holds one entry at a time. An error comes with its line, and nothing after it is of use.
+pub fn entries(mut text: impl BufRead) -> impl Iterator<Item = Result<Entry, (usize, LexError)>> {
+    let (mut read, mut line) = (Vec::new(), 0);
     std::iter::from_fn(move || {
         let (mut entry, mut open, mut size) = (Entry::default(), 0, 0);
-        while let Some((text, line)) = lines.next() {
+        loop {
+            line += 1;
+            read.clear();
+            let mut bounded = (&mut text).take(MAX_ENTRY_BYTES as u64 + 1);
+            match bounded.read_until(b'\n', &mut read) {
+                Ok(0) => break,
+                Ok(_) => {}
+                Err(cause) => return Some(Err((line, cause.into()))),
+            }
+            let text = read.strip_suffix(b"\n").unwrap_or(&read);
+            entry.is_unfinished = text.len() == read.len();
             if open == 0 {
-                entry.line = line;
+                (entry.line, size) = (line, 0);
                 entry.indented = matches!(text.first(), Some(b' ' | b'\t'));
             }
-            size = if open == 0 {
-                text.len()
-            } else {
-                size + text.len()
-            };
+            size += text.len();
             if size > MAX_ENTRY_BYTES {
                 return Some(Err((entry.line, LexError::TooLong)));
             }
@@ -58,7 +67,6 @@ pub fn entries(text: &[u8]) -> impl Iterator<Item = Result<Entry, (usize, LexErr
                 return Some(Err((line, cause)));
             }
             if open == 0 && !entry.words.is_empty() {
-                entry.is_unfinished = lines.peek().is_none();
                 return Some(Ok(entry));
             }
         }
@@ -114,4 +122,27 @@ fn split_line(line: &[u8], entry: &mut Entry, open: &mut usize) -> Result<(), Le
 fn escape(word: &mut String, byte: u8) {
     // Writing to a string cannot fail.
     let _ = write!(word, "\\{byte:03}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_without_an_end_is_refused_after_its_first_mebibyte() {
+        let endless = io::BufReader::new(b"a A 192.0.2.1\n".chain(io::repeat(b'x')));
+        let mut entries = entries(endless);
+        assert_eq!(entries.next().unwrap().unwrap().words.len(), 3);
+        assert!(matches!(entries.next(), Some(Err((2, LexError::TooLong)))));
+    }
+
+    #[test]
+    fn a_read_that_fails_is_not_taken_for_the_end_of_the_file() {
+        let folder = std::fs::File::open(std::env::temp_dir()).unwrap();
+        let mut entries = entries(io::BufReader::new(
+            b"a A 192.0.2.1\nb A 192.0.2.1".chain(folder),
+        ));
+        assert!(!entries.next().unwrap().unwrap().is_unfinished);
+        assert!(matches!(entries.next(), Some(Err((2, LexError::Io(_))))));
+    }
 }

@@ -16,6 +16,7 @@ mod unread;
 mod whole;
 mod words;
 
+use std::io::BufRead;
 use std::path::{Component, Path, PathBuf};
 
 use domain::base::iana::Rtype;
@@ -30,7 +31,7 @@ pub use self::unread::Unread;
 use self::whole::Placed;
 use self::words::Origin;
 use super::scan::Contents;
-use super::text;
+use super::text::{self, Input, ReadError};
 use crate::model::{Name, Object, RecordList, ZoneRecord};
 use crate::source::Conversion;
 
@@ -90,7 +91,21 @@ struct Scope {
     owner: Option<Name>,
 }
 
-pub fn parse(folder: Option<&Path>, file: &str, bytes: Vec<u8>, name: ZoneName) -> Contents {
+/// A file that `$INCLUDE` names.
+struct Include {
+    written: String,
+    path: PathBuf,
+    scope: Scope,
+}
+
+/// The text is parsed as it is read, so only its records take memory.
+pub fn parse(
+    folder: Option<&Path>,
+    file: &str,
+    input: Input<'_>,
+    name: ZoneName,
+) -> Result<Contents, ReadError> {
+    let (_, mut text) = input.lines()?;
     let (origin, wanted) = match name {
         ZoneName::Suggested(name) => (name, None),
         ZoneName::Given(name) => (Some(name.clone()), Some(name)),
@@ -106,15 +121,15 @@ pub fn parse(folder: Option<&Path>, file: &str, bytes: Vec<u8>, name: ZoneName) 
         origin: Origin::new(origin),
         owner: None,
     };
-    let read = parser.read(&bytes, scope);
-    drop(bytes);
+    let read = parser.read(&mut text, scope);
     let conversion = read.and_then(|()| parser.finish(wanted.as_ref()));
-    Contents {
+    Ok(Contents {
         complete: true,
+        retry: conversion.as_ref().is_err_and(|it| it.cause.is_passing()),
         includes: parser.files.iter().skip(1).map(PathBuf::from).collect(),
         unread: parser.unread,
         ..Contents::of_one(file, conversion.unwrap_or_else(Conversion::rejected))
-    }
+    })
 }
 
 impl Parser<'_> {
@@ -147,9 +162,9 @@ impl Parser<'_> {
         }
     }
 
-    fn read(&mut self, bytes: &[u8], mut scope: Scope) -> Result<(), ZoneError> {
+    fn read(&mut self, text: &mut dyn BufRead, mut scope: Scope) -> Result<(), ZoneError> {
         let file = scope.file;
-        for entry in lexer::entries(bytes) {
+        for entry in lexer::entries(text) {
             let entry =
                 entry.map_err(|(line, cause)| self.at(Place::new(file, line), cause.into()))?;
             let place = Place::new(file, entry.line);
@@ -158,11 +173,27 @@ impl Parser<'_> {
                 true => self.directive(&entry.words, place, &mut scope),
                 false => self.record(&entry, place, &mut scope).map(|()| None),
             };
-            if let Some((bytes, scope)) = included.map_err(|cause| self.at(place, cause))? {
-                self.read(&bytes, scope)?;
+            if let Some(include) = included.map_err(|cause| self.at(place, cause))? {
+                self.read_included(include, place)?;
             }
         }
         Ok(())
+    }
+
+    fn read_included(&mut self, include: Include, place: Place) -> Result<(), ZoneError> {
+        let read = text::read_once(&include.path, |input| {
+            let (length, mut text) = input.lines()?;
+            self.included_bytes += length;
+            let fits = self.included_bytes <= text::MAX_FILE_BYTES;
+            Ok(fits.then(|| self.read(&mut text, include.scope)))
+        });
+        let source = match read {
+            Ok(Some(outcome)) => return outcome,
+            Ok(None) => IncludeError::TooLarge,
+            Err(error) => IncludeError::Read(error),
+        };
+        let path = include.written;
+        Err(self.at(place, Cause::Include { path, source }))
     }
 
     /// Returns the file to read next, if the directive includes one.
@@ -171,7 +202,7 @@ impl Parser<'_> {
         words: &[String],
         place: Place,
         scope: &mut Scope,
-    ) -> Result<Option<(Vec<u8>, Scope)>, Cause> {
+    ) -> Result<Option<Include>, Cause> {
         let origin = |word: &str| (scope.origin.resolve(word)).map(|name| Origin::new(Some(name)));
         let is_first = self.placed.is_empty() && !scope.origin.is_root();
         match (words[0].to_ascii_uppercase().as_str(), &words[1..]) {
@@ -199,7 +230,7 @@ impl Parser<'_> {
         path: &str,
         origin: Origin,
         parent: &Scope,
-    ) -> Result<Option<(Vec<u8>, Scope)>, Cause> {
+    ) -> Result<Option<Include>, Cause> {
         let path = path.trim_matches('"');
         let refuse = |source| Cause::Include {
             path: path.into(),
@@ -219,19 +250,17 @@ impl Parser<'_> {
             return Err(refuse(IncludeError::TooMany));
         }
         self.files.push(path.to_owned());
-        let bytes =
-            text::read(&folder.join(path)).map_err(|error| refuse(IncludeError::Read(error)))?;
-        self.included_bytes += bytes.len();
-        if self.included_bytes > text::MAX_FILE_BYTES {
-            return Err(refuse(IncludeError::TooLarge));
-        }
         let scope = Scope {
             file: self.files.len() - 1,
             depth: parent.depth + 1,
             origin,
             owner: parent.owner.clone(),
         };
-        Ok(Some((bytes, scope)))
+        Ok(Some(Include {
+            written: path.into(),
+            path: folder.join(path),
+            scope,
+        }))
     }
 
     fn generate(&mut self, words: &[String], place: Place, mut scope: Scope) -> Result<(), Cause> {

@@ -8,6 +8,10 @@ use crate::source::parse_file;
 
 const HEAD: &str = "$TTL 60\n@ SOA ns hostmaster 1 2 3 4 5\n";
 
+fn parse(folder: Option<&Path>, file: &str, text: &str, name: ZoneName) -> Contents {
+    super::parse(folder, file, Input::Bytes(text.as_bytes()), name).unwrap()
+}
+
 fn convert(text: impl AsRef<[u8]>) -> Conversion {
     parse_file("t.test.zone", text)
         .into_values()
@@ -300,7 +304,7 @@ fn a_mistyped_edit_keeps_the_records_that_it_may_have_meant_and_no_others() {
     ] {
         let text = [HEAD, new, edit].concat();
         let name = ZoneName::Suggested("t.test".parse().ok());
-        let contents = parse(None, "t", text.clone().into(), name);
+        let contents = parse(None, "t", &text, name);
         let read = contents.conversions().into_values().next().unwrap();
         let restored = contents.unread.restore(zone(&read), &last, None);
         let expected = convert([HEAD, new, &served.concat()].concat());
@@ -366,7 +370,7 @@ fn an_included_file_has_an_origin_of_its_own() {
     let contents = parse(
         Some(folder.path()),
         "t.test.zone",
-        text.clone().into(),
+        &text,
         ZoneName::Given("t.test".parse().unwrap()),
     );
     let records = records(contents.conversions().values().next().unwrap());
@@ -382,7 +386,7 @@ fn an_included_file_has_an_origin_of_its_own() {
     let contents = parse(
         Some(folder.path()),
         "t.test.zone",
-        text.clone().into(),
+        &text,
         ZoneName::Given("t.test".parse().unwrap()),
     );
     let conversion = contents.conversions().into_values().next().unwrap();
@@ -396,7 +400,7 @@ fn an_included_file_may_have_a_whole_path_inside_the_folder() {
     let is_read = |path: &str| {
         let text = format!("{HEAD}$INCLUDE {}{path}", folder.path().display());
         let name = ZoneName::Suggested("t.test".parse().ok());
-        let contents = parse(Some(folder.path()), "t", text.clone().into(), name);
+        let contents = parse(Some(folder.path()), "t", &text, name);
         contents
             .conversions()
             .values()

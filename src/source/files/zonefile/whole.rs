@@ -86,7 +86,10 @@ impl Parser<'_> {
             }
         }
 
-        let zone = Object::Zone(Zone::new(origin, records.iter().map(record).collect()));
+        let order = records
+            .into_iter()
+            .map(|each| (each.index as usize, each.ttl));
+        let zone = Object::Zone(Zone::new(origin, list.rearranged(order)));
         if encoded_len(&zone) > Object::MAX_BYTES {
             return Err(self.at(FIRST_LINE, Cause::TooLarge));
         }
