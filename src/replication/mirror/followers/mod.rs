@@ -1,9 +1,11 @@
 //! A parent's side of the stream. Each follower reads shared frames at its own pace, and one that
 //! falls too far behind is dropped, so none can hold up its parent or fill its memory.
 
+mod snapshot;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -11,24 +13,18 @@ use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::{Response, StatusCode, header};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::snapshot::Snapshots;
 use super::asking::{Answers, Asked, Entry, Question, Roll};
 use super::claim::{Claim, RunId};
-use super::steps::{self, Count, Steps};
+use super::steps::{Count, Steps};
 use super::stream::{BEAT, Frame, PROTOCOL, Request, Stream, frame, frame_of_claim};
 use crate::replication::peer::{PeerError, Refusal};
 use crate::state::State;
 
 const MAX_REQUEST_BYTES: usize = 1024;
-/// More wait for their turn, so that those who have begun finish soon. A turn lasts as long as the
-/// snapshot takes at the given speed, and a slower follower goes on without one.
-const SNAPSHOTS_AT_ONCE: usize = 16;
-const TURN_BYTES_A_SECOND: f64 = 2e6;
-/// How many snapshots of different moments may be in memory.
-const MAX_SNAPSHOTS: usize = 3;
 /// How long a parent that is behind its new follower has to draw level.
 const DRAWING_LEVEL: Duration = Duration::from_secs(1);
 /// After a write, a follower waits this long for each follower that there is. That gathers changes
@@ -42,12 +38,6 @@ struct News {
     claim: Bytes,
 }
 
-struct Snapshot {
-    count: Count,
-    frames: Vec<Bytes>,
-    _room: OwnedSemaphorePermit,
-}
-
 pub struct Followers {
     pub(super) id: RunId,
     pub(super) roll: Roll,
@@ -57,10 +47,7 @@ pub struct Followers {
     has_claim: Notify,
     limit: usize,
     places: Arc<Semaphore>,
-    snapshot_turns: Semaphore,
-    snapshot_room: Arc<Semaphore>,
-    /// It lasts while some follower is getting it.
-    snapshot: tokio::sync::Mutex<Weak<Snapshot>>,
+    snapshots: Snapshots,
     stop: ArcSwap<CancellationToken>,
 }
 
@@ -89,9 +76,7 @@ impl Followers {
             has_claim: Notify::new(),
             limit,
             places: Arc::new(Semaphore::new(limit)),
-            snapshot_turns: Semaphore::new(SNAPSHOTS_AT_ONCE),
-            snapshot_room: Arc::new(Semaphore::new(MAX_SNAPSHOTS)),
-            snapshot: Default::default(),
+            snapshots: Snapshots::default(),
             stop: ArcSwap::default(),
         })
     }
@@ -259,57 +244,5 @@ impl Followers {
                 }
             }
         }
-    }
-
-    /// The one that other followers are getting, if the steps since are all held.
-    async fn snapshot(&self) -> Result<Arc<Snapshot>, PeerError> {
-        let mut latest = self.snapshot.lock().await;
-        let is_usable = |it: &Arc<Snapshot>| self.news.borrow().steps.holds_all_after(it.count);
-        if let Some(shared) = latest.upgrade().filter(is_usable) {
-            return Ok(shared);
-        }
-        let room = Arc::clone(&self.snapshot_room).acquire_owned().await;
-        let _room = room.map_err(std::io::Error::other)?;
-        let (records, count) = {
-            let steps = &self.news.borrow().steps;
-            (steps.records.clone(), steps.count)
-        };
-        let encode = move || {
-            let parts = records.to_batches().map(Frame::Part);
-            let all = [Frame::Snapshot].into_iter().chain(parts);
-            all.map(|each| frame(&each)).collect()
-        };
-        let frames = (spawn_blocking(encode).await).map_err(std::io::Error::other)?;
-        let snapshot = Arc::new(Snapshot {
-            count,
-            frames,
-            _room,
-        });
-        *latest = Arc::downgrade(&snapshot);
-        Ok(snapshot)
-    }
-
-    /// Returns how many steps the follower then has.
-    async fn send_snapshot(&self, stream: &mut Stream) -> Result<Count, PeerError> {
-        let mut waiting = std::pin::pin!(async {
-            let turn = self.snapshot_turns.acquire().await;
-            self.snapshot().await.map(|snapshot| (snapshot, turn))
-        });
-        let (snapshot, turn) = loop {
-            match timeout(BEAT, &mut waiting).await {
-                Ok(ready) => break ready?,
-                Err(_) => stream.send(&self.claim()?).await?,
-            }
-        };
-        let mut sending = std::pin::pin!(stream.send_all(&snapshot.frames));
-        let bytes: usize = snapshot.frames.iter().map(Bytes::len).sum();
-        let length = BEAT + Duration::from_secs_f64(bytes as f64 / TURN_BYTES_A_SECOND);
-        let in_turn = timeout(length, &mut sending).await;
-        drop(turn);
-        match in_turn {
-            Ok(sent) => sent?,
-            Err(_) => timeout(steps::MAX_AGE, sending).await??,
-        }
-        Ok(snapshot.count)
     }
 }
