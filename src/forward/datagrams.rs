@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use prometheus::IntCounter;
-use socket2::{Domain, Socket, Type};
+use socket2::Domain;
 use tokio::net::UdpSocket;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::{Instant, interval_at};
 
-use super::batch::{MAX_BATCH, MAX_REPLY_BYTES, receive_more, send_all};
+use super::batch::{self, MAX_BATCH};
 use super::query::Query;
 use crate::wire;
 
@@ -34,7 +34,6 @@ type Group = Vec<(Query, oneshot::Sender<Reply>)>;
 /// A group's second socket. The first stays open, for a reply that is only late.
 struct Spare<'a> {
     socket: UdpSocket,
-    buffer: Vec<u8>,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -101,8 +100,7 @@ impl Datagrams {
 
     /// Sends the queries that are still wanted from a new socket.
     fn open(&self, group: &Group) -> io::Result<UdpSocket> {
-        let socket = Socket::new(Domain::for_address(self.upstream), Type::DGRAM, None)?;
-        socket.set_nonblocking(true)?;
+        let socket = batch::open(Domain::for_address(self.upstream))?;
         if let Some(source) = self.source {
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
@@ -111,35 +109,29 @@ impl Datagrams {
             query.note_source(|| socket.local_addr().ok()?.as_socket());
         }
         // A new socket has room, so this need not wait for the runtime to find that out.
-        send_all(&socket, wanted(group))?;
+        batch::send_all(&socket, wanted(group))?;
         UdpSocket::from_std(socket.into())
     }
 
     /// Until each query has its reply, or its caller has gone.
     async fn converse(&self, group: &mut Group) -> io::Result<()> {
-        let (first, mut spare, mut sends) = (self.open(group)?, None, 1);
+        let (first, mut spare, mut sends) = (self.open(group)?, None::<Spare<'_>>, 1);
         let mut resend = interval_at(Instant::now() + self.resend_after, self.resend_after);
         resend.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut buffer = vec![0; MAX_REPLY_BYTES];
-        while let Some((_, last)) = group.last_mut() {
-            let from_spare = async {
-                match &mut spare {
-                    Some(Spare { socket, buffer, .. }) => {
-                        let length = socket.recv(buffer).await?;
-                        io::Result::Ok(buffer[..length].to_vec())
-                    }
-                    None => std::future::pending().await,
+        while let (count, Some((_, last))) = (group.len(), group.last_mut()) {
+            let receive = |socket| batch::receive(socket, count);
+            let replies = async {
+                match &spare {
+                    None => receive(&first).await,
+                    Some(spare) => tokio::select! {
+                        replies = receive(&first) => replies,
+                        replies = receive(&spare.socket) => replies,
+                    },
                 }
             };
             tokio::select! {
                 biased;
-                length = first.recv(&mut buffer) => {
-                    self.deliver(&buffer[..length?], group);
-                    if group.len() > 1 {
-                        receive_more(&first, group.len(), |message| self.deliver(message, group))?;
-                    }
-                }
-                message = from_spare => self.deliver(&message?, group),
+                replies = replies => replies?.into_iter().for_each(|it| self.deliver(it, group)),
                 () = last.closed() => drop(group.pop()),
                 _ = resend.tick() => {
                     let moves = sends == SENDS_PER_PORT;
@@ -148,8 +140,7 @@ impl Datagrams {
                         && let Ok(_permit) = self.spare_sockets.try_acquire()
                         && let Ok(socket) = self.open(group)
                     {
-                        let buffer = vec![0; MAX_REPLY_BYTES];
-                        spare = Some(Spare { socket, buffer, _permit });
+                        spare = Some(Spare { socket, _permit });
                         continue;
                     }
                     let socket = spare.as_ref().map_or(&first, |spare| &spare.socket);
@@ -163,14 +154,13 @@ impl Datagrams {
     }
 
     /// A message that answers something else is ignored: anyone can send those.
-    fn deliver(&self, message: &[u8], group: &mut Group) {
+    fn deliver(&self, mut reply: Vec<u8>, group: &mut Group) {
         let Some(index) = group
             .iter()
-            .position(|(query, _)| query.is_answered_by(message))
+            .position(|(query, _)| query.is_answered_by(&reply))
         else {
             return self.bad_replies.inc();
         };
-        let mut reply = message.to_vec();
         if reply.len() > wire::MAX_UDP_PAYLOAD.into() {
             reply[2] |= wire::TC;
         }
