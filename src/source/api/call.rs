@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::header::RETRY_AFTER;
+use hyper::header::{CONNECTION, RETRY_AFTER};
 use hyper::{Request, Response};
 use kube::client::Body;
 use kube::core::Status;
@@ -29,6 +29,9 @@ pub struct Caller<'a> {
     pub alarm: &'a Alarm,
     /// No request is sent again after this time.
     pub deadline: Option<Instant>,
+    /// A connection keeps the buffer that its largest reply needed, of up to 400 kB. So it is not used
+    /// again after a whole list.
+    pub closes_connection: bool,
 }
 
 impl<'a> Caller<'a> {
@@ -37,6 +40,7 @@ impl<'a> Caller<'a> {
             api,
             alarm,
             deadline: None,
+            closes_connection: false,
         }
     }
 
@@ -47,8 +51,11 @@ impl<'a> Caller<'a> {
             throttle.turn().await;
         }
         let call = async {
-            let request = Request::get(path).body(Body::empty());
-            let request = request.map_err(kube::Error::HttpError)?;
+            let mut request = Request::get(path);
+            if self.closes_connection {
+                request = request.header(CONNECTION, "close");
+            }
+            let request = (request.body(Body::empty())).map_err(kube::Error::HttpError)?;
             let client = self.api.client().await;
             let reply = match throttle {
                 Some(throttle) => throttle.send(client, request).await?,

@@ -133,7 +133,7 @@ impl Caller<'_> {
 
     /// Every object at one version. A page that is throttled or breaks is asked for again.
     pub async fn list<T>(
-        self,
+        mut self,
         collection: &Collection,
         from: ReadFrom,
         keep: impl Keep<T>,
@@ -143,6 +143,7 @@ impl Caller<'_> {
             ReadFrom::Cache => collection.url(&[("limit", PAGE_SIZE), ("resourceVersion", "0")]),
             ReadFrom::Etcd => collection.url(&[("limit", PAGE_SIZE)]),
         };
+        self.closes_connection = from == ReadFrom::Cache;
         let (mut items, mut count, mut retries) = (Vec::new(), 0, Retries::default());
         let mut is_first_page = true;
         loop {

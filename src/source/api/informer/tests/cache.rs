@@ -135,3 +135,10 @@ async fn a_restore_during_an_outage_is_noticed_without_waiting_for_a_resync() {
     server.expect_etcd().await.page(5, &[("b", 3)], "");
     assert_eq!(server.held().await, "b3");
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_whole_list_has_its_connection_closed_so_that_no_watch_inherits_a_large_buffer() {
+    let (server, _events) = Server::synced(NO_RESYNC).await;
+    let closing = &server.world.lock().unwrap().closing;
+    assert!(matches!(&closing[..], [list] if list.ends_with("resourceVersion=0")));
+}

@@ -101,6 +101,8 @@ pub struct World {
     pub is_etcd_down: bool,
     pub swallows_pings: bool,
     pub pings: usize,
+    /// The requests that asked for their connection to be closed.
+    pub closing: Vec<String>,
 }
 
 fn tally(world: &World, records: &Records) -> Response<Body> {
@@ -129,6 +131,13 @@ impl Server {
         let service = tower::service_fn(move |request: Request<kube::client::Body>| {
             let (uri, (call, reply)) = (request.uri().to_string(), oneshot::channel());
             let mut world = known.lock().unwrap();
+            if request
+                .headers()
+                .get("connection")
+                .is_some_and(|it| it == "close")
+            {
+                world.closing.push(uri.clone());
+            }
             if uri.starts_with("/livez") {
                 world.pings += 1;
                 if world.swallows_pings {
