@@ -78,16 +78,24 @@ pub struct Watched {
 impl Watched {
     /// Call it before reading, so that a change in between is seen. A zero interval means never.
     pub fn add(&mut self, target: Target, interval: Option<Duration>) -> Seen {
-        let (seen, looked_at) = (target.look(), Instant::now());
+        let seen = target.look();
+        self.insert(target, seen.clone(), interval);
+        seen
+    }
+
+    fn insert(&mut self, target: Target, seen: Seen, interval: Option<Duration>) {
         if interval != Some(Duration::ZERO) {
-            let seen = seen.clone();
             self.entries.entry(target).or_insert(Entry {
                 seen,
                 interval,
-                looked_at,
+                looked_at: Instant::now(),
             });
         }
-        seen
+    }
+
+    /// For a file that is only found while another is read. `file` has what it was before its own reading.
+    pub fn add_read_file(&mut self, file: (PathBuf, Fingerprint), interval: Duration) {
+        self.insert(Target::File(file.0.clone()), vec![file], Some(interval));
     }
 
     /// For a file that the Corefile names.

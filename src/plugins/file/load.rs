@@ -75,7 +75,10 @@ pub fn zone(
             let last = last.map(|(index, _)| index);
             let read = read_zone(path, origin, last.as_deref().map(ZoneIndex::zone));
             seen.truncate(1);
-            seen.extend((read.includes.iter()).flat_map(|each| watched.add_file(each, interval)));
+            for include in read.includes {
+                watched.add_read_file(include.clone(), interval);
+                seen.push(include);
+            }
             let index = read.zone.map(Into::into).and_then(ZoneIndex::new);
             let problem = read.problem;
             match (index.map(Arc::new), last) {

@@ -1,3 +1,7 @@
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use crate::model::Name;
 use crate::testing::answers::{check, rig_with};
 use crate::testing::read_corefile;
 
@@ -76,4 +80,39 @@ fn a_cname_is_followed_within_its_file_whatever_else_would_take_the_target() {
          via.a.test TXT => NOERROR web.a.test. soa a.test. 9
          out.a.test A   => NOERROR absent.a.test., 192.0.2.7",
     );
+}
+
+#[test]
+fn a_write_to_an_included_file_at_any_moment_of_a_load_is_served_at_once_or_by_the_next() {
+    let (folder, origin) = (tempfile::tempdir().unwrap(), "a.test".parse().unwrap());
+    let [path, included] = ["db", "hosts"].map(|name| folder.path().join(name));
+    std::fs::write(&path, "@ 60 SOA ns me 1 1 1 1 9\n$INCLUDE hosts").unwrap();
+    let hosts = String::from_iter((0..5000).map(|n| format!("h{n} A 192.0.2.1\n")));
+    let load = |files: &mut _| super::load::zone(files, &path, &origin, Duration::from_secs(1));
+    std::fs::write(&included, &hosts).unwrap();
+    let began = Instant::now();
+    load(&mut Default::default()).unwrap();
+    let took = began.elapsed();
+
+    for tenths in 0..10 {
+        let mut files = Default::default();
+        std::fs::write(&included, &hosts).unwrap();
+        let (_held, problem) = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(took * tenths / 10);
+                let mut file = std::fs::File::options()
+                    .append(true)
+                    .open(&included)
+                    .unwrap();
+                file.write_all(b"late A 192.0.2.2\n").unwrap();
+            });
+            load(&mut files).unwrap()
+        });
+        assert!(problem.is_none(), "{problem:?}");
+        let (zone, late) = (
+            load(&mut files).unwrap().0,
+            "late.a.test".parse::<Name>().unwrap(),
+        );
+        assert!(zone.node(late.as_ref()).is_some(), "{tenths}");
+    }
 }

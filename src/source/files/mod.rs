@@ -146,7 +146,7 @@ struct Follower<'a> {
     previous: Option<Scan>,
     /// The files that each master file includes.
     includes: BTreeMap<String, Vec<PathBuf>>,
-    /// Files that the system would not let us read.
+    /// Files that the system would not let us read, or that kept changing.
     unread: BTreeSet<String>,
     settled_at: Instant,
     loaded_at: Instant,
@@ -204,7 +204,8 @@ impl Follower<'_> {
         self.unread.clear();
         for (file, contents) in &read {
             self.unread.extend(contents.retry.then(|| file.clone()));
-            (self.includes).insert(file.clone(), contents.includes.clone());
+            let includes = contents.includes.iter().map(|(path, _)| path.clone());
+            self.includes.insert(file.clone(), includes.collect());
         }
         let all = scan.clone();
         let exists = Box::new(move |file: &str| all.has(file));
@@ -224,8 +225,9 @@ pub struct ReadZone {
     /// It is `None` if no part of the file is usable.
     pub zone: Option<Zone>,
     pub problem: Option<String>,
-    pub includes: Vec<PathBuf>,
-    /// The file is missing, or the system would not let us read it.
+    /// Each as it was before it was read.
+    pub includes: Vec<(PathBuf, Fingerprint)>,
+    /// The file is missing, the system would not let us read it, or it kept changing.
     pub is_unopened: bool,
     /// Records of the last version stand in for some that are mistyped.
     pub is_restored: bool,
@@ -242,7 +244,12 @@ pub fn read_zone(path: &Path, origin: &Name, last: Option<&Assembled>) -> ReadZo
     let restore = |(new, last)| contents.unread.restore(new, last, problem.as_mut());
     let restored = new.zip(last).and_then(restore);
     ReadZone {
-        includes: contents.includes.iter().map(|p| folder.join(p)).collect(),
+        includes: Vec::from_iter(
+            contents
+                .includes
+                .iter()
+                .map(|(path, seen)| (folder.join(path), *seen)),
+        ),
         is_unopened: contents.retry,
         is_restored: restored.is_some(),
         zone: restored.or(new.cloned()),

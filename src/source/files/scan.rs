@@ -89,7 +89,8 @@ pub struct Contents {
     pub problems: BTreeMap<ObjectId, String>,
     /// Every object in the file is accounted for, so those that are not here are gone.
     pub complete: bool,
-    pub includes: Vec<PathBuf>,
+    /// Each as it was before it was read, so that no later write goes unnoticed.
+    pub includes: Vec<(PathBuf, Fingerprint)>,
     /// The records of a master file that could not be read.
     pub unread: Unread,
     /// Reading failed for a reason that can pass without the file changing.

@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 const PIECE_BYTES: u64 = 64 << 10;
 /// How often a file is read in a row, if it is written to each time.
-const ATTEMPTS: usize = 3;
+pub const ATTEMPTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -77,7 +77,7 @@ impl<'a> Input<'a> {
     }
 
     /// Checks that it is text, and returns its length and a reader from its start.
-    pub fn lines(self) -> Result<(usize, impl BufRead + 'a), ReadError> {
+    pub fn open_checked(self) -> Result<(usize, impl BufRead + 'a), ReadError> {
         let mut length = 0;
         self.read_through(|piece| length += piece.len())?;
         Ok((length, BufReader::new(self.open()?)))

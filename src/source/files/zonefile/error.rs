@@ -55,7 +55,8 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Whether the reading was disturbed, so that it may succeed the next time.
+    /// Whether the reading was disturbed, so that it may succeed the next time. An include that cannot
+    /// be opened is not: it is watched, and read again once it changes.
     pub fn is_passing(&self) -> bool {
         match self {
             Self::Include { source, .. } => {

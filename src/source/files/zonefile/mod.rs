@@ -30,7 +30,7 @@ pub use self::single::parse_record;
 pub use self::unread::Unread;
 use self::whole::Placed;
 use self::words::Origin;
-use super::scan::Contents;
+use super::scan::{Contents, Fingerprint, fingerprint};
 use super::text::{self, Input, ReadError};
 use crate::model::{Name, Object, RecordList, ZoneRecord};
 use crate::source::Conversion;
@@ -68,6 +68,7 @@ struct Parser<'a> {
     folder: Option<&'a Path>,
     /// The zone's file, then each file as it is included.
     files: Vec<String>,
+    includes: Vec<(PathBuf, Fingerprint)>,
     included_bytes: usize,
     generated: Budget,
     /// In the order of the text.
@@ -98,16 +99,32 @@ struct Include {
     scope: Scope,
 }
 
-/// The text is parsed as it is read, so only its records take memory.
+/// The text is parsed as it is read, so only its records take memory. It begins again if an included
+/// file is written to meanwhile.
 pub fn parse(
     folder: Option<&Path>,
     file: &str,
     input: Input<'_>,
     name: ZoneName,
 ) -> Result<Contents, ReadError> {
-    let (_, mut text) = input.lines()?;
+    for _ in 1..text::ATTEMPTS {
+        let contents = parse_once(folder, file, input, &name)?;
+        if !contents.retry {
+            return Ok(contents);
+        }
+    }
+    parse_once(folder, file, input, &name)
+}
+
+fn parse_once(
+    folder: Option<&Path>,
+    file: &str,
+    input: Input<'_>,
+    name: &ZoneName,
+) -> Result<Contents, ReadError> {
+    let (_, mut text) = input.open_checked()?;
     let (origin, wanted) = match name {
-        ZoneName::Suggested(name) => (name, None),
+        ZoneName::Suggested(name) => (name.clone(), None),
         ZoneName::Given(name) => (Some(name.clone()), Some(name)),
     };
     let mut parser = Parser {
@@ -122,11 +139,11 @@ pub fn parse(
         owner: None,
     };
     let read = parser.read(&mut text, scope);
-    let conversion = read.and_then(|()| parser.finish(wanted.as_ref()));
+    let conversion = read.and_then(|()| parser.finish(wanted));
     Ok(Contents {
         complete: true,
         retry: conversion.as_ref().is_err_and(|it| it.cause.is_passing()),
-        includes: parser.files.iter().skip(1).map(PathBuf::from).collect(),
+        includes: parser.includes,
         unread: parser.unread,
         ..Contents::of_one(file, conversion.unwrap_or_else(Conversion::rejected))
     })
@@ -182,7 +199,7 @@ impl Parser<'_> {
 
     fn read_included(&mut self, include: Include, place: Place) -> Result<(), ZoneError> {
         let read = text::read_once(&include.path, |input| {
-            let (length, mut text) = input.lines()?;
+            let (length, mut text) = input.open_checked()?;
             self.included_bytes += length;
             let fits = self.included_bytes <= text::MAX_FILE_BYTES;
             Ok(fits.then(|| self.read(&mut text, include.scope)))
@@ -250,6 +267,7 @@ impl Parser<'_> {
             return Err(refuse(IncludeError::TooMany));
         }
         self.files.push(path.to_owned());
+        (self.includes).push((path.into(), fingerprint(&folder.join(path))));
         let scope = Scope {
             file: self.files.len() - 1,
             depth: parent.depth + 1,

@@ -380,7 +380,8 @@ fn an_included_file_has_an_origin_of_its_own() {
             .map(|r| &r.0)
             .eq(["a.sub.t.test.", "b.t.test."])
     );
-    assert_eq!(contents.includes, [Path::new("x.inc")]);
+    let seen = fingerprint(&folder.path().join("x.inc"));
+    assert_eq!(contents.includes, [("x.inc".into(), seen)]);
 
     fs::write(folder.path().join("x.inc"), "\n").unwrap();
     let contents = parse(
