@@ -161,12 +161,14 @@ impl Caller<'_> {
                     };
                     url = collection.url(&[("limit", PAGE_SIZE), ("continue", &token)]);
                     (is_first_page, retries) = (false, Retries::default());
+                    self.closes_connection = false;
                 }
                 Err(error) if is_first_page => return Err(error),
                 // etcd was compacted between two pages, and would be again. One reply cannot expire.
                 Err(ApiError::Expired) => {
                     items.clear();
                     (url, count, is_first_page) = (collection.url(&[]), 0, true);
+                    self.closes_connection = true;
                 }
                 Err(error) if error.is_of_the_connection() => {
                     items.truncate(kept);

@@ -1,5 +1,5 @@
 //! Gives a new follower all the records. They are encoded as they are sent, so that a mirror's start
-//! costs its parent no memory. Only a crowd shares a whole encoded copy, as encoding for each of
+//! costs its parent little memory. Only a crowd shares a whole encoded copy, as encoding for each of
 //! thousands would take minutes.
 
 use std::io;
