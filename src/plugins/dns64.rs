@@ -45,7 +45,7 @@ fn prefix(word: &Word) -> Result<Ipv6Net, Diagnostic> {
         .ok()
         .filter(is_usable)
         .map(|it| it.trunc());
-    prefix.ok_or_else(|| word.says("expected an IPv6 prefix of 32, 40, 48, 56, 64 or 96 bits"))
+    prefix.ok_or_else(|| word.says("expected an IPv6 prefix of 32 to 96 bits, in steps of 8"))
 }
 
 fn read(parser: &mut Parser<'_>, line: &Line) -> Result<(), Diagnostic> {
