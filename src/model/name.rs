@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use smol_str::{SmolStr, StrExt};
 
 /// The longest name in wire form (RFC 1035, section 2.3.4).
@@ -27,7 +27,7 @@ pub enum NameError {
 }
 
 /// One label of a host name: 1 to 63 letters, digits, hyphens and underscores.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct Label(SmolStr);
 
 impl Label {
@@ -45,6 +45,16 @@ impl Label {
         self.0.as_bytes()
     }
 
+    pub(super) fn check(text: &str) -> Result<(), NameError> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        match (text.len(), text.chars().find(|&c| !allowed(c))) {
+            (_, Some(c)) => Err(NameError::Character(c)),
+            (0, None) => Err(NameError::EmptyLabel),
+            (1..=MAX_LABEL_LEN, None) => Ok(()),
+            (_, None) => Err(NameError::LongLabel),
+        }
+    }
+
     /// One that was checked before it was stored.
     pub fn from_stored(bytes: &[u8]) -> Self {
         Self(str::from_utf8(bytes).unwrap_or_default().into())
@@ -60,13 +70,16 @@ impl FromStr for Label {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        match (text.len(), text.chars().find(|&c| !allowed(c))) {
-            (_, Some(c)) => Err(NameError::Character(c)),
-            (0, None) => Err(NameError::EmptyLabel),
-            (1..=MAX_LABEL_LEN, None) => Ok(Self(text.to_ascii_lowercase_smolstr())),
-            (_, None) => Err(NameError::LongLabel),
-        }
+        Self::check(text).map(|()| Self(text.to_ascii_lowercase_smolstr()))
+    }
+}
+
+/// Whatever a peer or a file says, a `Label` is one.
+impl<'de> Deserialize<'de> for Label {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = SmolStr::deserialize(deserializer)?;
+        Self::check(&text).map_err(de::Error::custom)?;
+        Ok(Self(text))
     }
 }
 
@@ -83,8 +96,16 @@ impl fmt::Display for Label {
 }
 
 /// An absolute domain name in uncompressed wire form.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct Name(#[serde(with = "serde_bytes")] Box<[u8]>);
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wire: Box<[u8]> = serde_bytes::deserialize(deserializer)?;
+        NameRef::decoded(&wire)?;
+        Ok(Self(wire))
+    }
+}
 
 impl Name {
     pub fn root() -> Self {
@@ -177,6 +198,11 @@ impl<'a> NameRef<'a> {
     /// Borrows `wire` if it is exactly one name. The caller has already lowered its case.
     pub fn from_wire(wire: &'a [u8]) -> Option<Self> {
         (Self::measure(wire)? == wire.len()).then_some(Self(wire))
+    }
+
+    /// The same for bytes from a peer or a file.
+    pub(super) fn decoded<E: de::Error>(wire: &'a [u8]) -> Result<Self, E> {
+        Self::from_wire(wire).ok_or_else(|| E::custom(NameError::Malformed))
     }
 
     /// One that was checked before it was stored.
@@ -292,6 +318,36 @@ mod tests {
         assert_eq!(name(&"a.".repeat(127)).as_ref().wire().len(), MAX_NAME_LEN);
         for wire in [&b""[..], b"\x01a", b"\x01a\x00\x00", b"\xc0\x0c"] {
             assert_eq!(Name::from_wire(wire), Err(NameError::Malformed));
+        }
+    }
+
+    #[test]
+    fn decoding_refuses_a_name_a_label_or_an_owner_that_is_none() {
+        use crate::model::{RecordList, RecordRef, encode};
+        let cause = |error: rmp_serde::decode::Error| error.to_string();
+        for (wire, is_sound) in [
+            (&b"\x01a\0"[..], true),
+            (b"\x05a\0", false),
+            (b"\xc0\x0c", false),
+        ] {
+            let expected = (!is_sound).then(|| NameError::Malformed.to_string());
+            let name = rmp_serde::from_slice::<Name>(&encode(&Name(wire.into())));
+            assert_eq!(name.err().map(cause), expected);
+            let zone = RecordList::from_iter([RecordRef {
+                owner: NameRef(wire),
+                rtype: 1,
+                rdata: &[0; 4],
+                ttl: 1,
+            }]);
+            let zone = rmp_serde::from_slice::<RecordList>(&encode(&zone));
+            assert_eq!(zone.err().map(cause), expected);
+        }
+        for text in ["a", "", "a.b", &"a".repeat(64)] {
+            let label = rmp_serde::from_slice::<Label>(&encode(&Label(text.into())));
+            assert_eq!(
+                label.map_err(cause),
+                text.parse::<Label>().map_err(|it| it.to_string())
+            );
         }
     }
 

@@ -277,7 +277,7 @@ impl<'de> Visitor<'de> for RecordList {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut records: A) -> Result<Self, A::Error> {
         while let Some(record) = records.next_element::<Encoded<'de>>()? {
             self.push(RecordRef {
-                owner: NameRef::as_stored(&record.owner),
+                owner: NameRef::decoded(&record.owner)?,
                 rtype: record.rtype,
                 rdata: &record.rdata,
                 ttl: record.ttl,

@@ -282,9 +282,10 @@ impl Packed {
             Some(Attachment::Template(_)) => self.pod().is_some(),
             Some(_) => self.is(Tag::Attached),
             None if self.is(Tag::Set) || self.is(Tag::Detail) => {
-                SetRef::unpack(&mut rest, id).is_some()
+                SetRef::unpack(&mut rest, id).is_some_and(SetRef::has_sound_names)
             }
-            None => self.spec().is_some() || self.is(Tag::Namespace),
+            None if self.is(Tag::Namespace) => service::is_label(rest.0),
+            None => self.spec().is_some_and(SpecRef::has_sound_names),
         }
     }
 }

@@ -42,6 +42,15 @@ fn label<'a>(from: &mut Cursor<'a>, id: &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
+pub(super) fn is_label(bytes: &[u8]) -> bool {
+    Label::check(text(bytes)).is_ok()
+}
+
+fn has_sound_names<'a>(ports: List<'a, PortRef<'a>>) -> bool {
+    let labels = |port: PortRef<'a>| port.name.into_iter().chain([port.protocol]);
+    (ports.iter().flat_map(labels)).all(|it| Label::check(it).is_ok())
+}
+
 fn put_claim(out: &mut Vec<u8>, claim: &Claim, id: &str) {
     out.push(flags([
         claim.platform == Platform::Kubernetes,
@@ -69,6 +78,10 @@ impl<'a> ClaimRef<'a> {
             name: label(from, id)?,
             labels: from.optional()?,
         })
+    }
+
+    fn has_sound_names(self) -> bool {
+        is_label(self.namespace) && is_label(self.name)
     }
 
     pub fn labels(self) -> LabelsRef<'a> {
@@ -165,6 +178,14 @@ impl<'a> SpecRef<'a> {
             external_name: from.optional()?.map(NameRef::as_stored),
             ports: from.list()?,
         })
+    }
+
+    /// Unpacking checks no name, as queries do it. Reading a file asks this once.
+    pub(super) fn has_sound_names(self) -> bool {
+        let mut names = self.aliases.iter().chain(self.external_name);
+        self.claim.has_sound_names()
+            && has_sound_names(self.ports)
+            && names.all(|name| NameRef::from_wire(name.wire()).is_some())
     }
 
     pub(super) fn to_spec(self) -> ServiceSpec {
@@ -324,6 +345,17 @@ impl<'a> SetRef<'a> {
             endpoints: from.list()?,
             left_out: from.list()?,
         })
+    }
+
+    /// As [`SpecRef::has_sound_names`].
+    pub(super) fn has_sound_names(self) -> bool {
+        let is_sound = |it: EndpointRef<'a>| {
+            it.hostname.is_none_or(is_label) && it.own_ports.is_none_or(has_sound_names)
+        };
+        self.claim.has_sound_names()
+            && has_sound_names(self.ports)
+            && has_sound_names(self.usual_ports)
+            && self.endpoints.iter().all(is_sound)
     }
 
     pub fn endpoints(self) -> impl Iterator<Item = EndpointRef<'a>> {

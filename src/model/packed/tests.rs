@@ -8,14 +8,15 @@ use crate::model::{
     PodMark, Port, ServiceSpec, Standing, Tenancy,
 };
 
-/// A peer's objects are not checked, so it may be empty or too long for a label.
+/// Any text, such as an id.
 fn word(random: &mut Rng) -> String {
     let words = ["", "a", "web", "shop", "tcp", "udp", "é", &"x".repeat(200)];
     words[random.usize(..words.len())].into()
 }
 
 fn label(random: &mut Rng) -> Label {
-    Label::from_stored(word(random).as_bytes())
+    let labels = ["a", "web", "shop", "tcp", "udp", &"x".repeat(63)];
+    one_of(random, &labels).parse().unwrap()
 }
 
 fn maybe<T>(random: &mut Rng, make: impl Fn(&mut Rng) -> T) -> Option<T> {
@@ -142,7 +143,7 @@ fn any_object_comes_back_as_it_was_packed_and_as_it_was_written() {
 }
 
 #[test]
-fn garbled_bytes_are_refused_or_give_some_object() {
+fn garbled_bytes_are_refused_or_give_an_object_that_a_peer_would_take() {
     let (mut random, mut taken) = (Rng::with_seed(2), 0);
     for _ in 0..20_000 {
         let mut bytes = Vec::new();
@@ -150,7 +151,11 @@ fn garbled_bytes_are_refused_or_give_some_object() {
         let at = random.usize(..bytes.len());
         bytes[at] = random.u8(..);
         if let Some(packed) = Packed::read(&mut Cursor(&bytes), None) {
-            assert!(packed.unpack().is_some());
+            let object = packed.unpack().unwrap();
+            assert_eq!(
+                rmp_serde::from_slice::<Object>(&encode(&object)).unwrap(),
+                object
+            );
             taken += 1;
         }
     }
