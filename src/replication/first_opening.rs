@@ -18,6 +18,8 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 struct Patience {
     is_loading: watch::Receiver<bool>,
     deadline: Instant,
+    /// The directory could be read a moment ago.
+    has_read: bool,
 }
 
 impl Patience {
@@ -28,6 +30,7 @@ impl Patience {
                 done = &mut work => return Some(done),
                 Ok(()) = self.is_loading.changed() => {
                     let is_loading = *self.is_loading.borrow_and_update();
+                    self.has_read = true;
                     self.deadline = Instant::now() + if is_loading { LOAD_TIMEOUT } else { OPEN_TIMEOUT };
                 }
                 () = sleep_until(self.deadline) => return None,
@@ -40,8 +43,12 @@ pub struct FirstOpening {
     opening: Opening,
     preview: oneshot::Receiver<Preview>,
     patience: Patience,
-    /// The directory could be read a moment ago.
-    pub(super) has_previewed: bool,
+}
+
+pub(super) struct Overdue {
+    pub opening: Opening,
+    /// It has got past reading the database, so only writes may hang.
+    pub is_readable: bool,
 }
 
 impl FirstOpening {
@@ -57,8 +64,8 @@ impl FirstOpening {
             patience: Patience {
                 is_loading: loads,
                 deadline: Instant::now() + OPEN_TIMEOUT,
+                has_read: false,
             },
-            has_previewed: false,
             preview,
         }
     }
@@ -67,15 +74,16 @@ impl FirstOpening {
     pub async fn preview(&mut self) -> Option<Preview> {
         let preview = self.patience.allow(&mut self.preview).await;
         self.preview.close();
-        let preview = preview?.ok();
-        self.has_previewed = preview.is_some();
-        preview
+        preview?.ok()
     }
 
     /// Gives the opening back if it takes too long.
-    pub(super) async fn finish(mut self) -> Result<Result<Disk, OpenError>, Opening> {
+    pub(super) async fn finish(mut self) -> Result<Result<Disk, OpenError>, Overdue> {
         let opened = self.patience.allow(&mut self.opening).await;
-        opened.ok_or(self.opening)
+        opened.ok_or(Overdue {
+            opening: self.opening,
+            is_readable: self.patience.has_read,
+        })
     }
 }
 
@@ -98,6 +106,7 @@ mod tests {
             let mut patience = Patience {
                 is_loading,
                 deadline: began + OPEN_TIMEOUT,
+                has_read: false,
             };
             assert_eq!(patience.allow(Box::pin(load)).await, None);
             assert_eq!(began.elapsed().as_secs(), given_up_after);

@@ -144,14 +144,14 @@ impl Replica {
             opening: None,
             damaged: None,
         };
-        let has_previewed = opening.has_previewed;
+        let mut is_readable = false;
         let opened = match opening.finish().await {
             Ok(opened) => opened,
-            Err(opening) if is_bearable(&OpenError::Slow(directory.clone())) => {
-                recovery.opening = Some(opening);
+            Err(overdue) if is_bearable(&OpenError::Slow(directory.clone())) => {
+                (recovery.opening, is_readable) = (Some(overdue.opening), overdue.is_readable);
                 Err(OpenError::Slow(directory.clone()))
             }
-            Err(opening) => opening.await,
+            Err(overdue) => overdue.opening.await,
         };
         let (options, state) = (recovery.options.clone(), Arc::clone(&recovery.state));
         let error = match async { Self::start(opened?, options, state).await }.await {
@@ -160,7 +160,7 @@ impl Replica {
             Err(error) => return Err(error),
         };
         let may_have_remains =
-            has_previewed || matches!(error, OpenError::Damaged { .. } | OpenError::Io { .. });
+            is_readable || matches!(error, OpenError::Damaged { .. } | OpenError::Io { .. });
         let salvage = spawn_blocking(move || may_have_remains.then(|| salvage(&directory))?);
         let salvaged = timeout(OPEN_TIMEOUT, salvage).await.ok();
         let salvaged = salvaged.and_then(Result::ok).flatten().unwrap_or_default();

@@ -238,6 +238,8 @@ fn a_node_whose_disk_hangs_at_the_start_serves_without_it_and_takes_it_up_when_i
     disk.delay(HUNG);
     let server = Server::spawn(disk.attach(&mut home.command(&["--zones", "zones"]))).ready();
     assert_reports(&server, "slow or hangs");
+    // Only its writes hang, so what it has stored can be read.
+    assert_eq!(server.ask("newest.bcscustom.com"), "NOERROR 192.0.2.3");
     disk.mend();
     wait_for("NOERROR 192.0.2.3", || {
         assert_eq!(server.ask("web.shop"), "NOERROR 192.0.2.1");
