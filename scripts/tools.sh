@@ -42,3 +42,15 @@ need_conda() {
   [ ! -d "$tools_cache/conda/conda-meta" ] || verb=install
   "$conda" "$verb" -y -q -p "$tools_cache/conda" --override-channels -c conda-forge "${packages[@]}"
 }
+
+last_release=a63225e
+
+# build_last_release PROJECT: puts that release's files and its program into PROJECT/target/released.
+build_last_release() {
+  local folder=$1/target/released
+  git -C "$1" cat-file -e "$last_release" || die "this needs a clone with the commit $last_release"
+  mkdir -p "$folder"
+  git -C "$1" archive "$last_release" | tar -x -C "$folder"
+  cargo build --locked --manifest-path "$folder/Cargo.toml" --target-dir "$folder/target"
+  ln -f "$folder/target/debug/bcsdns" "$folder/bcsdns"
+}

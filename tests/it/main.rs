@@ -43,6 +43,7 @@ mod pod;
 mod pod_index;
 mod protocol;
 mod query_log;
+mod released;
 mod removed;
 mod restart;
 mod rules;

@@ -1,8 +1,10 @@
-//! The manual refers only to what exists.
+//! The manual refers only to what exists, and leaves out no command, flag or page.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::support::help::Help;
+use crate::support::process::bcsdns;
 use crate::support::repository;
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
@@ -77,6 +79,37 @@ fn each_link_leads_to_a_file_and_a_heading() {
                 target.exists() && (anchor.is_empty() || has_heading()),
                 "{page:?}: {link}"
             );
+        }
+    }
+}
+
+#[test]
+fn the_readme_leads_to_every_page() {
+    let readme = fs::read_to_string(repository("README.md")).unwrap();
+    for page in files(&repository("docs"), "md") {
+        let link = format!("](docs/{})", page.file_name().unwrap().display());
+        assert!(readme.contains(&link), "{link}");
+    }
+}
+
+#[test]
+fn every_command_and_each_of_its_flags_is_on_its_page() {
+    let all = Help::of_every_command(&bcsdns);
+    assert!(all.len() > 20);
+    for Help { command, flags, .. } in all {
+        let page = match &*command {
+            "serve" | "check" => "docs/running.md",
+            _ => "docs/commands.md",
+        };
+        let [text, commands] =
+            [page, "docs/commands.md"].map(|it| fs::read_to_string(repository(it)).unwrap());
+        assert!(commands.contains(&format!("bcsdns {command}")), "{command}");
+        let words = Vec::from_iter(text.split(|c: char| !c.is_alphanumeric() && c != '-'));
+        for flag in flags
+            .iter()
+            .filter(|it| it.starts_with("--") && *it != "--help")
+        {
+            assert!(words.contains(&&**flag), "{page} lacks {command} {flag}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
@@ -13,6 +14,8 @@ use super::{endpoint, eventually, wait_for};
 pub struct Group {
     pub nodes: BTreeMap<String, Server>,
     pub home: Home,
+    /// Nodes that are started from now on run this.
+    pub program: fn() -> Command,
     /// What every node is given.
     flags: Vec<String>,
     has_faulty_disks: bool,
@@ -24,6 +27,7 @@ impl Group {
         Self {
             nodes: BTreeMap::new(),
             home: Home::new(),
+            program: bcsdns,
             flags: flags.iter().map(|&flag| flag.into()).collect(),
             has_faulty_disks: false,
         }
@@ -71,9 +75,8 @@ impl Group {
             .iter()
             .map(String::as_str)
             .chain(["--data-dir", name]);
-        let mut command = self
-            .home
-            .command(&own.chain(flags.iter().copied()).collect::<Vec<_>>());
+        let flags = Vec::from_iter(own.chain(flags.iter().copied()));
+        let mut command = self.home.prepare((self.program)(), &flags);
         command.env("BCSDNS_NODE_ID", name);
         if self.has_faulty_disks {
             self.disk(name).attach(&mut command);

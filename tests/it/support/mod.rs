@@ -7,6 +7,7 @@ pub mod dns;
 pub mod domains;
 pub mod gateway;
 pub mod group;
+pub mod help;
 pub mod isolated;
 pub mod kube;
 pub mod mirrors;
@@ -70,8 +71,9 @@ pub fn http(server: SocketAddr, method: &str, path: &str, body: &str) -> io::Res
         body.len()
     );
     stream.write_all(request.as_bytes())?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
+    let mut response = Vec::new();
+    stream.read_to_end(&mut response)?;
+    let response = String::from_utf8_lossy(&response);
     let (head, body) = response
         .split_once("\r\n\r\n")
         .ok_or(io::ErrorKind::UnexpectedEof)?;

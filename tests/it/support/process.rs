@@ -1,6 +1,7 @@
 //! A child process that ends with the test, and whose output is shown if the test fails.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -28,6 +29,16 @@ pub fn command(program: &str) -> Command {
 
 pub fn bcsdns() -> Command {
     command(env!("CARGO_BIN_EXE_bcsdns"))
+}
+
+/// The folder with the last release's files and its program, which `scripts/released` makes.
+pub fn released_folder() -> PathBuf {
+    let folder = std::env::var_os("BCSDNS_TEST_RELEASED");
+    folder.expect("run scripts/released").into()
+}
+
+pub fn released_bcsdns() -> Command {
+    command(released_folder().join("bcsdns").to_str().unwrap())
 }
 
 /// bcsdns under these options of `ulimit`. A write past the limit on a file's size fails, as on a full disk.

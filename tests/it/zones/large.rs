@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use crate::support::group::Group;
-use crate::support::process::command;
+use crate::support::process::{bcsdns, released_bcsdns};
 use crate::support::server::Server;
 use crate::support::{domains, eventually, wait_for};
 
@@ -93,29 +93,20 @@ fn an_edit_logs_a_small_part_of_the_zone_and_all_else_sees_it_whole() {
     }
 }
 
-/// Starts the program in `BCSDNS_TEST_EARLIER` as [`Group::start`] would this one.
-fn start_earlier(group: &mut Group, program: &str, name: &str) {
-    let peers = Vec::from_iter(group.nodes.values().map(|node| node.peer.clone()));
-    let mut command = group
-        .home
-        .prepare(command(program), &["--zones", "zones", "--data-dir", name]);
-    command.args(["--node-id", name, "--peer-listen", "127.0.0.1:0"]);
-    command.args(peers.iter().flat_map(|peer| ["--join", peer]));
-    group
-        .nodes
-        .insert(name.into(), Server::spawn(&mut command).ready());
+fn start_released(group: &mut Group, name: &str) {
+    group.program = released_bcsdns;
+    let node = group.start(name, &[]);
+    wait_for(200, || node.get("/ready").0);
+    group.program = bcsdns;
 }
 
 #[test]
-#[ignore = "needs the path of a bcsdns of format 2 in BCSDNS_TEST_EARLIER"]
-fn a_group_upgrades_one_node_at_a_time_and_takes_an_earlier_release_back() {
-    let Ok(earlier) = std::env::var("BCSDNS_TEST_EARLIER") else {
-        return eprintln!("skipped, as BCSDNS_TEST_EARLIER is not set");
-    };
+#[ignore = "needs the last release: run scripts/released"]
+fn a_released_group_upgrades_with_a_large_zone_and_takes_a_released_node_back() {
     let (mut group, mut serial) = (Group::new(&["--zones", "zones"]), 1);
     write_zone(&group, serial);
     for name in ["a", "b", "c"] {
-        start_earlier(&mut group, &earlier, name);
+        start_released(&mut group, name);
     }
     group.settled(3);
     let message = serde_json::json!([{"alias": "a", "host": "192.0.2.44"}]);
@@ -145,7 +136,7 @@ fn a_group_upgrades_one_node_at_a_time_and_takes_an_earlier_release_back() {
     await_form(&group, true);
 
     group.admin("a", "snapshot save saved").unwrap();
-    let mut restore = command(&earlier);
+    let mut restore = released_bcsdns();
     restore.current_dir(group.home.path());
     assert!(
         restore
@@ -157,7 +148,7 @@ fn a_group_upgrades_one_node_at_a_time_and_takes_an_earlier_release_back() {
     let back = Server::spawn(
         &mut group
             .home
-            .prepare(command(&earlier), &["--data-dir", "back"]),
+            .prepare(released_bcsdns(), &["--data-dir", "back"]),
     )
     .ready();
     back.check(
@@ -166,7 +157,7 @@ fn a_group_upgrades_one_node_at_a_time_and_takes_an_earlier_release_back() {
 
     group.kill("b");
     group.wipe("b");
-    start_earlier(&mut group, &earlier, "b");
+    start_released(&mut group, "b");
     go_on(&group);
     await_form(&group, false);
 }
