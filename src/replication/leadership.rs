@@ -13,6 +13,7 @@ use crate::model::Command;
 use crate::state::Applied;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const CONFIRM_PAUSE: Duration = Duration::from_millis(20);
 
 /// Why a command is not known to be applied. It may still be, so read the records again.
 #[derive(Debug, thiserror::Error)]
@@ -86,6 +87,11 @@ impl Replica {
             }
             if let Ok(leadership) = self.leadership().await {
                 return Ok(leadership);
+            }
+            // A leader that is handing over refuses at once, and each refusal changes the metrics.
+            if self.leads() {
+                tokio::time::sleep(CONFIRM_PAUSE).await;
+                continue;
             }
             if metrics.changed().await.is_err() && metrics.borrow_watched().running_state.is_ok() {
                 return Err(CommitError::Stopped("it ended without a cause".into()));
