@@ -22,6 +22,7 @@ async fn routes(rig: &Rig, domains_are_open: bool) -> (Router, TempDir) {
     let (directory, registry) = (tempfile::tempdir().unwrap(), Registry::new());
     let unused = crate::state::State::new(Default::default());
     let node = Node {
+        last_current: Default::default(),
         followers: Followers::new(0),
         log: Log::Member(ArcSwap::from_pointee(
             Replica::open(Options::alone(directory.path(), "a"), unused)

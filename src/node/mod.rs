@@ -63,6 +63,7 @@ pub struct Node {
     pub metrics: Arc<ControlMetrics>,
     /// Set on the way to shutdown, while DNS still answers.
     pub draining: AtomicBool,
+    pub last_current: freshness::LastCurrent,
 }
 
 /// What a reload can change.

@@ -249,6 +249,7 @@ impl Server {
             registry,
             metrics,
             draining: AtomicBool::new(false),
+            last_current: Default::default(),
         });
         let main = http.iter().find(|(_, routes)| routes.all);
         let feeders = Feeders {

@@ -56,7 +56,7 @@ impl Feeders {
         tokio::join!(
             node.settle(),
             node.feed_followers(),
-            node.guard_the_kernel(),
+            node.watch_freshness(),
             feed
         );
     }
