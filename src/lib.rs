@@ -34,7 +34,7 @@ mod embed;
 mod error;
 mod forward;
 #[cfg(any(test, fuzzing))]
-#[allow(clippy::expect_used, clippy::unwrap_used)]
+#[allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 #[doc(hidden)]
 pub mod fuzz;
 mod history;

@@ -17,7 +17,7 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 14] = [
     Target {
         name: "query",
         run: targets::query,
@@ -57,5 +57,35 @@ pub const TARGETS: [Target; 8] = [
         name: "snapshot",
         run: targets::snapshot,
         samples: samples::snapshots,
+    },
+    Target {
+        name: "records",
+        run: targets::records,
+        samples: samples::record_blocks,
+    },
+    Target {
+        name: "history",
+        run: targets::history,
+        samples: samples::history_frames,
+    },
+    Target {
+        name: "mirror",
+        run: targets::mirror,
+        samples: samples::mirror_frames,
+    },
+    Target {
+        name: "template",
+        run: targets::template,
+        samples: samples::templates,
+    },
+    Target {
+        name: "expression",
+        run: targets::expression,
+        samples: samples::expressions,
+    },
+    Target {
+        name: "https",
+        run: targets::https,
+        samples: samples::https_requests,
     },
 ];

@@ -9,7 +9,7 @@ use hickory_server::proto::rr::RecordType;
 use crate::model::{Change, Command, Labels, Object, Selector, encode};
 use crate::testing::paths::{Paths, assert_equivalent};
 use crate::testing::{Rig, config, random, write};
-use crate::{replication, source, wire};
+use crate::{replication, source, transport, wire};
 
 /// A, NS, SOA, PTR, MX, TXT, AAAA, SRV and ANY.
 const TYPES: [u16; 9] = [1, 2, 6, 12, 15, 16, 28, 33, 255];
@@ -32,13 +32,23 @@ fn ask(paths: &mut Paths, packet: &[u8]) -> bool {
     fast.is_some()
 }
 
+thread_local!(static SAMPLE_SERVER: RefCell<Paths> = {
+    let mut rig = Rig::synced(config());
+    super::samples::commands().into_iter().for_each(|command| rig.apply(command));
+    RefCell::new(Paths::new(rig, 1 << 20))
+});
+
 pub fn query(packet: &[u8]) -> bool {
-    thread_local!(static PATHS: RefCell<Paths> = {
-        let mut rig = Rig::synced(config());
-        super::samples::commands().into_iter().for_each(|command| rig.apply(command));
-        RefCell::new(Paths::new(rig, 1 << 20))
-    });
-    PATHS.with_borrow_mut(|paths| ask(paths, packet))
+    SAMPLE_SERVER.with_borrow_mut(|paths| ask(paths, packet))
+}
+
+/// All that a client sends on one connection, in either version of HTTP.
+pub fn https(requests: &[u8]) -> bool {
+    SAMPLE_SERVER.with_borrow(|paths| {
+        let exchange = transport::fuzz::over_https(paths.pipeline.clone(), requests);
+        let responses = paths.rig.runtime().block_on(exchange);
+        memchr::memmem::find(&responses, b"\x07cluster\x05local").is_some()
+    })
 }
 
 pub fn reply(bytes: &[u8]) -> bool {
@@ -63,8 +73,11 @@ pub fn corefile(bytes: &[u8]) -> bool {
                 .is_some_and(|before| before.is_ascii_alphanumeric() || b":/".contains(before))
             && !text[at..].starts_with(b"/dev/null")
     };
-    if (0..text.len()).any(leads_out) || text.windows(2).any(|pair| pair == b"{$" || pair == b"..")
-    {
+    // An expression has ranges, such as 1..9.
+    let leads_up = |at: usize| {
+        text[at..].starts_with(b"..") && !text[..at].last().is_some_and(u8::is_ascii_digit)
+    };
+    if (0..text.len()).any(|at| leads_out(at) || leads_up(at) || text[at..].starts_with(b"{$")) {
         return false;
     }
     let folder = tempfile::tempdir().unwrap();
@@ -79,6 +92,25 @@ pub fn corefile(bytes: &[u8]) -> bool {
         answer(&mut paths, &random::query(name, qtype));
     }
     true
+}
+
+/// The text as one word of a Corefile.
+fn quoted(bytes: &[u8]) -> String {
+    format!(
+        "\"{}\"",
+        String::from_utf8_lossy(bytes).replace('"', "\\\"")
+    )
+}
+
+pub fn template(bytes: &[u8]) -> bool {
+    let (matches, answer) = (r"^ip-(?P<n>\d+)\. ^(.*)\.a", quoted(bytes));
+    let template = format!("template IN ANY a.test {{\nmatch {matches}\nanswer {answer}\n}}");
+    corefile(format!(". {{\nmetadata\n{template}\n}}").as_bytes())
+}
+
+pub fn expression(bytes: &[u8]) -> bool {
+    let view = format!("view v {{\nexpr {}\n}}", quoted(bytes));
+    corefile(format!(". {{\nmetadata\n{view}\nwhoami\n}}").as_bytes())
 }
 
 pub fn selector(bytes: &[u8]) -> bool {
@@ -136,9 +168,13 @@ fn serve(commands: Option<Vec<Command>>, ask: Asker) -> bool {
         if let Command::Write(batch) = &command {
             for change in &batch.changes {
                 if let Change::Put(object) = change {
+                    let Ok(Change::Put(copy)) = rmp_serde::from_slice(&encode(change)) else {
+                        panic!("a peer would refuse {object:?}");
+                    };
+                    // A file may pack one object in several ways, so the bytes can differ.
                     assert_eq!(
-                        rmp_serde::from_slice::<Change>(&encode(change)).unwrap(),
-                        *change
+                        (copy.id(), copy.to_object()),
+                        (object.id(), object.to_object())
                     );
                     names.extend(names_of(&object.to_object()));
                 }
@@ -209,4 +245,17 @@ pub fn message(body: &[u8]) -> bool {
 
 pub fn snapshot(body: &[u8]) -> bool {
     serve(replication::fuzz::read_snapshot(body), answer)
+}
+
+pub fn records(bytes: &[u8]) -> bool {
+    serve(replication::fuzz::read_records(bytes), answer)
+}
+
+pub fn mirror(body: &[u8]) -> bool {
+    serve(replication::fuzz::read_frame(body), answer)
+}
+
+/// The body of a frame of the history's file. What it says is undone in the samples' records.
+pub fn history(body: &[u8]) -> bool {
+    SAMPLE_SERVER.with_borrow(|paths| crate::history::fuzz::undo(body, &paths.rig.records()))
 }

@@ -32,6 +32,20 @@ fn mutate(random: &mut Rng, samples: &[Vec<u8>]) -> Vec<u8> {
 }
 
 #[test]
+fn every_sample_is_usable_as_it_is() {
+    // Some of the seeded queries are damaged on purpose, and their replies are errors.
+    for target in TARGETS
+        .iter()
+        .filter(|it| !["query", "reply"].contains(&it.name))
+    {
+        for sample in (target.samples)() {
+            let text = sample.escape_ascii().to_string();
+            assert!(check(target, &sample), "{}: {text:.300}", target.name);
+        }
+    }
+}
+
+#[test]
 fn every_parser_takes_or_refuses_damaged_input_and_what_it_takes_is_served() {
     for (target, seed) in itertools::iproduct!(&TARGETS, seeds(0..1)) {
         let (mut random, samples) = (Rng::with_seed(seed), (target.samples)());

@@ -19,7 +19,7 @@ use super::{Frame, History, Limits};
 use crate::model::encode;
 
 const FILE: &str = "history";
-const HEAD: &[u8] = b"bcsdns history 1\n";
+pub(super) const HEAD: &[u8] = b"bcsdns history 1\n";
 /// How long a start waits for the disk, and longer if the history may be large.
 const READ_PATIENCE: Duration = Duration::from_secs(1);
 const SLOWEST_BYTES_PER_SECOND: usize = 16 << 20;
@@ -108,17 +108,21 @@ pub(super) fn write_frames(
     let (mut file, mut bytes) = (BufWriter::new(file), 0);
     file.write_all(if is_new { HEAD } else { &[] })?;
     for body in frames.iter().map(encode) {
-        let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-        for part in [
-            &length.to_be_bytes()[..],
-            &xxh3_64(&body).to_be_bytes(),
-            &body,
-        ] {
-            file.write_all(part)?;
-            bytes += part.len();
-        }
+        bytes += write_sealed(&mut file, &body)?;
     }
     file.flush().map(|()| bytes)
+}
+
+/// Writes one frame's body after its length and checksum, and returns how many bytes that took.
+pub(super) fn write_sealed(file: &mut impl Write, body: &[u8]) -> io::Result<usize> {
+    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+    let parts = [
+        &length.to_be_bytes()[..],
+        &xxh3_64(body).to_be_bytes(),
+        body,
+    ];
+    parts.iter().try_for_each(|part| file.write_all(part))?;
+    Ok(parts.iter().map(|part| part.len()).sum())
 }
 
 /// What the file has.

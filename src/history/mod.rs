@@ -6,6 +6,9 @@
 
 mod file;
 mod frame;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::unwrap_used)]
+pub mod fuzz;
 mod past;
 
 use std::collections::{HashMap, VecDeque};

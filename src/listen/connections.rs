@@ -78,6 +78,11 @@ impl Connections {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub fn free_seat(self: &Arc<Self>, client: IpAddr) -> Option<Seat> {
+        Some(self.seat(client, self.limit.clone().try_acquire_owned().ok()?))
+    }
+
     /// The connection counts as busy until its task has had a look at it.
     pub(super) fn seat(self: &Arc<Self>, client: IpAddr, permit: OwnedSemaphorePermit) -> Seat {
         let (address, open) = (client.to_canonical(), &mut *self.open());

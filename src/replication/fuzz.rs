@@ -2,7 +2,9 @@
 
 use openraft::EntryPayload;
 
+pub use super::mirror::fuzz::{frames, read_frame};
 use super::peer::message::{self, Call, Envelope, Reply};
+pub use super::snapshot::fuzz::{block_of, read_records};
 use super::{Backup, format, types};
 use crate::model::{Command, encode};
 

@@ -5,6 +5,9 @@
 
 mod bind;
 mod capture;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::unwrap_used)]
+pub mod fuzz;
 mod handler;
 mod https;
 mod metered;

@@ -7,6 +7,9 @@ mod claim;
 mod discovery;
 mod fallback;
 mod followers;
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::unwrap_used)]
+pub mod fuzz;
 mod parent;
 mod steps;
 mod stream;

@@ -4,6 +4,10 @@
 //! and last the [`Directory`], in MessagePack. The database has the directory's checksum, and the
 //! directory has each block's, so any part can be read and checked without the rest.
 
+#[cfg(any(test, fuzzing))]
+#[allow(clippy::unwrap_used)]
+pub mod fuzz;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;

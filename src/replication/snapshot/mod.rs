@@ -6,6 +6,8 @@ mod preview;
 use std::io;
 use std::sync::Arc;
 
+#[cfg(any(test, fuzzing))]
+pub use file::fuzz;
 pub use file::{FileId, SnapshotFile};
 pub use preview::Overlay;
 
