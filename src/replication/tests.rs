@@ -198,7 +198,8 @@ async fn a_write_from_an_earlier_term_is_refused() {
         entries: Vec::new(),
         leader_commit: None,
     };
-    replica.core.raft.append_entries(heartbeat).await.unwrap();
+    let reply = replica.core.raft.append_entries(heartbeat).await;
+    assert_eq!(reply.unwrap().unwrap(), None);
     old.lost().await;
     let new = replica.next_leadership().await.unwrap();
     assert!(old.commit(service("stale")).await.is_err());

@@ -144,7 +144,8 @@ impl Door {
             }
             (Some(calls), Holder::Member) => {
                 let log = |cause: &str| self.log_refusal(peer, cause);
-                return calls.respond(request, log).await;
+                // Boxed, as raft's futures nest deeper than rustc will lay out inside these.
+                return Box::pin(calls.respond(request, log)).await;
             }
             (Some(_), Holder::Mirror) => "a mirror's certificate is only for following",
             (None, _) => "this node is a mirror, and no member of a group",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{OptionalSend, RaftNetworkFactory, RaftNetworkV2};
@@ -80,7 +80,7 @@ impl Link {
             vote: (&request.vote).into(),
             last: request.last_log_id.map(Into::into),
             pre_vote,
-            transfer: request.leadership_transfer,
+            transfer: request.leadership_transfer_from.is_some(),
         };
         match self.call(call).await? {
             Reply::Ballot {
@@ -105,18 +105,23 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|it| it.log_id).or(previous);
         let call = Call::Append {
             vote: (&request.vote).into(),
-            previous: request.prev_log_id.map(Into::into),
+            previous: previous.map(Into::into),
             entries: request.entries.into_iter().map(Into::into).collect(),
             committed: request.leader_commit.map(Into::into),
         };
         Ok(match self.call(call).await? {
-            Reply::Done => AppendEntriesResponse::Success,
-            Reply::AppendedUpTo(at) => AppendEntriesResponse::PartialSuccess(at.map(Into::into)),
-            Reply::Conflict => AppendEntriesResponse::Conflict,
-            Reply::Vote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+            Reply::Done => Ok(last),
+            Reply::AppendedUpTo(at) => Ok(at.map(Into::into)),
+            Reply::Conflict => Err(AppendError::Conflict {
+                log_id: previous.ok_or_else(unexpected)?,
+                hint: None,
+            }),
+            Reply::Vote(vote) => Err(AppendError::HigherVote(vote.into())),
             _ => return Err(unexpected().into()),
         })
     }

@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Request, Response};
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest,
-};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use tokio::time::timeout;
 
 use super::door::Refusal;
@@ -18,7 +16,7 @@ use super::message::{self, Call, Envelope, MAX_BODY_BYTES, MAX_SNAPSHOT_BYTES, N
 use crate::model::{Batch, Command, Records};
 use crate::replication::format::{self, Position};
 use crate::replication::snapshot::Contents;
-use crate::replication::types::{Entry, LogId, Snapshot, Vote};
+use crate::replication::types::{Entry, LogId, Snapshot, Types, Vote};
 use crate::replication::{Core, lock};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -177,8 +175,12 @@ impl Server {
                 pre_vote,
                 transfer,
             } => {
-                let mut request = VoteRequest::new(vote.into(), log_id(last));
-                request.leadership_transfer = transfer;
+                let mut request = VoteRequest::<Types>::new(vote.into(), log_id(last));
+                // The call does not say which leader has handed over. It is that of the term before.
+                let known = self.core.metrics().vote;
+                let is_its_heir =
+                    known.leader_id.term.checked_add(1) == Some(request.vote.leader_id.term);
+                request.leadership_transfer_from = (transfer && is_its_heir).then_some(known);
                 let ballot = match pre_vote {
                     true => raft.pre_vote(request).await?,
                     false => raft.vote(request).await?,
@@ -221,16 +223,14 @@ impl Server {
         })
     }
 
-    async fn append(
-        &self,
-        request: AppendEntriesRequest<crate::replication::types::Types>,
-    ) -> Result<Reply, Refusal> {
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> Result<Reply, Refusal> {
         check_order(&request.vote, request.prev_log_id, &request.entries)?;
+        let last = (request.entries.last().map(|it| it.log_id)).or(request.prev_log_id);
         let reply = match self.core.raft.append_entries(request).await? {
-            AppendEntriesResponse::HigherVote(vote) => return Ok(Reply::Vote((&vote).into())),
-            AppendEntriesResponse::Success => Reply::Done,
-            AppendEntriesResponse::PartialSuccess(at) => Reply::AppendedUpTo(at.map(Into::into)),
-            AppendEntriesResponse::Conflict => Reply::Conflict,
+            Err(AppendError::HigherVote(vote)) => return Ok(Reply::Vote((&vote).into())),
+            Err(AppendError::Conflict { .. }) => Reply::Conflict,
+            Ok(at) if at == last => Reply::Done,
+            Ok(at) => Reply::AppendedUpTo(at.map(Into::into)),
         };
         self.core.heard_from_leader();
         Ok(reply)
@@ -268,7 +268,9 @@ fn check_order(vote: &Vote, mut last: Option<LogId>, entries: &[Entry]) -> Resul
         }
         last = Some(entry.log_id);
     }
-    match vote.committed && last.is_none_or(|last| last.leader_id <= vote.leader_id) {
+    // Raft panics on an index that has no next.
+    let is_possible = |last: LogId| last.leader_id <= vote.leader_id && last.index < u64::MAX;
+    match vote.committed && last.is_none_or(is_possible) {
         true => Ok(()),
         false => Err("the message is garbled: its sender cannot have written it".into()),
     }
