@@ -119,11 +119,16 @@ impl Target {
         if self.output == Output::Json {
             return Ok(writeln!(io::stdout(), "{json:#}")?);
         }
-        let line = |row: &Vec<String>| row.join("\t").trim_end_matches(' ').to_owned() + "\n";
+        let line = |row: &Vec<String>| row.join("\t") + "\n";
         let tables = tables.iter().map(|rows| rows.iter().map(line).collect());
-        let mut out = TabWriter::new(io::stdout());
-        out.write_all(tables.collect::<Vec<String>>().join("\n").as_bytes())?;
-        Ok(out.flush()?)
+        let mut aligned = Vec::new();
+        let mut aligner = TabWriter::new(&mut aligned);
+        aligner.write_all(tables.collect::<Vec<String>>().join("\n").as_bytes())?;
+        aligner.flush()?;
+        for line in String::from_utf8(aligned)?.lines() {
+            writeln!(io::stdout(), "{}", line.trim_end())?;
+        }
+        Ok(())
     }
 }
 

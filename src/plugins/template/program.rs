@@ -61,8 +61,14 @@ impl Program {
     pub fn run(&self, data: &Value) -> Result<String, TemplateError> {
         let mut text = Bounded(String::new());
         STEPS.set(0);
-        self.0.execute_template_fmt(&mut text, MAIN, data)?;
-        Ok(text.0)
+        let why = match self.0.execute_template_fmt(&mut text, MAIN, data) {
+            Err(TemplateError::Write) => format!("it makes more than {MAX_BYTES} bytes"),
+            Err(TemplateError::RangeIterLimit) => {
+                format!("its loops take more than {MAX_TURNS} turns")
+            }
+            other => return other.map(|()| text.0),
+        };
+        Err(TemplateError::Exec(why))
     }
 }
 
