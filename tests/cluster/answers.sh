@@ -11,20 +11,36 @@ resolves() {
 }
 
 look_ups_pass() {
-  local program service=(service dns-test-service-3 -n e2e)
-  program=$(<"$HERE/look-ups")
+  local address program service=(service dns-test-service-3 -n e2e)
+  address=$(primary 10.96.7.8) program=$(primary <"$HERE/look-ups")
   {
     in_client bash -c "$program" - names
     kubectl patch "${service[@]}" -p '{"spec": {"externalName": "bar.example.com"}}'
     in_client bash -c "$program" - changed bar.example.com. CNAME
-    kubectl patch "${service[@]}" -p '{"spec": {"type": "ClusterIP", "externalName": null, "clusterIP": "10.96.7.8", "ports": [{"port": 80}]}}'
-    in_client bash -c "$program" - changed 10.96.7.8 A
+    kubectl patch "${service[@]}" -p "$(primary '{"spec": {"type": "ClusterIP", "externalName": null, "clusterIP": "10.96.7.8", "ports": [{"port": 80}]}}')"
+    in_client bash -c "$program" - changed "$address" "$(type_of "$address")"
   } >"$LAB/look-ups"
   kubectl delete "${service[@]}"
-  kubectl apply -f "$HERE/workloads.yaml"
+  kubectl apply -f "$LAB/workloads.yaml"
   note "$(grep -c '^ok' "$LAB/look-ups") of 66"
   fails grep '^FAIL' "$LAB/look-ups"
   prints 66 grep -c '^ok' "$LAB/look-ups"
+}
+
+# A Service of all the cluster's families has each address and its PTR record, at each address of each server.
+each_family_is_served() {
+  local address addresses server servers name=all-families.e2e.svc.cluster.local.
+  addresses=$(kubectl -n e2e create service clusterip all-families --tcp 80 --dry-run=client -o json |
+    jq '.spec.ipFamilyPolicy = "PreferDualStack"' | kubectl create -f - -o 'jsonpath={.spec.clusterIPs[*]}')
+  servers=$(kubectl -n kube-system get pods bcsdns-{0,1,2} -o 'jsonpath={.items[*].status.podIPs[*].ip}')
+  prints "$(wc -w <<<"$FAMILIES")" wc -w <<<"$addresses"
+  for server in $servers; do
+    for address in $addresses; do
+      within 15 prints "$address" in_client dig +short "@$server" "$name" "$(type_of "$address")"
+      prints "$name" in_client dig +short +tcp "@$server" -x "$address"
+    done
+  done
+  note "$addresses"
 }
 
 # serves_a_new_service NAME: each pod behind kube-dns comes to answer for it, so none lives on old records.

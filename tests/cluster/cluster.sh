@@ -5,22 +5,24 @@
 export NODES="n1 n2 n3"
 
 start_network() {
+  skip_duplicate_detection
   ip link set lo up
   # Addresses of the link layer are fixed, or a node that comes back would meet outdated ARP entries.
   ip link add br0 address 02:00:00:00:00:01 up type bridge
-  ip address add 172.30.0.1/24 dev br0
-  ip address add 172.30.0.53/24 dev br0
+  ip_each address add 172.30.0.1/24 dev br0
+  ip_each address add 172.30.0.53/24 dev br0
   # It leads nowhere, but kubeadm wants one.
-  ip route add default dev br0
+  ip_each route add default dev br0
   for node in $NODES; do
-    ip route add "10.244.${node#n}.0/24" via "172.30.0.1${node#n}"
+    ip_each route add "10.244.${node#n}.0/24" via "172.30.0.1${node#n}"
   done
 }
 
 # The resolver has the whole root zone, and so asks nobody.
 start_resolver() {
   printf '%s\n' '. 60 SOA ns.test. admin.test. 1 60 60 60 60' '*.example.com. 60 A 203.0.113.53' >"$LAB/root.zone"
-  printf '%s\n' '. {' 'bind 172.30.0.53' "file $LAB/root.zone" '}' >"$LAB/resolver.conf"
+  [[ $FAMILIES != *6* ]] || in_family 6 <<<'*.example.com. 60 AAAA 203.0.113.53' >>"$LAB/root.zone"
+  printf '%s\n' '. {' "bind $(primary 172.30.0.53)" "file $LAB/root.zone" '}' >"$LAB/resolver.conf"
   "$COREDNS" -conf "$LAB/resolver.conf" &>"$LAB/log/resolver" &
 }
 
@@ -28,7 +30,7 @@ make_credentials() {
   cat >"$LAB/kubeadm.yaml" <<END
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: 172.30.0.1}
+localAPIEndpoint: {advertiseAddress: "$(primary 172.30.0.1)"}
 nodeRegistration: {name: lab, criSocket: "unix:///run/containerd/containerd.sock"}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -36,7 +38,7 @@ kind: ClusterConfiguration
 kubernetesVersion: $(kubeadm version -o short)
 certificatesDir: $LAB/pki
 encryptionAlgorithm: ECDSA-P256
-networking: {serviceSubnet: 10.96.0.0/16, podSubnet: 10.244.0.0/16}
+networking: {serviceSubnet: "$(all_families 10.96.0.0/16)", podSubnet: "$(all_families 10.244.0.0/16)"}
 dns: {imageRepository: $REGISTRY, imageTag: "1"}
 END
   kubeadm init phase certs all --config "$LAB/kubeadm.yaml"
@@ -50,7 +52,8 @@ END
 # The controllers start anew with the API server, as they do in a real cluster once they have lost their lease.
 start_control_plane() {
   local pki=$LAB/pki
-  kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address 172.30.0.1 --service-cluster-ip-range 10.96.0.0/16 \
+  kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$(primary 172.30.0.1)" \
+    --service-cluster-ip-range "$(all_families 10.96.0.0/16)" \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" --client-ca-file "$pki/ca.crt" \
     --authorization-mode Node,RBAC --service-account-issuer https://kubernetes.default.svc.cluster.local \
     --service-account-key-file "$pki/sa.pub" --service-account-signing-key-file "$pki/sa.key" \
@@ -125,9 +128,10 @@ start_cluster() {
   for node in $NODES; do
     within 120 kubectl wait --for=condition=Ready "node/$node"
     # The controller would hand out the ranges in the order in which the nodes came.
-    kubectl patch node "$node" --patch "{\"spec\": {\"podCIDR\": \"10.244.${node#n}.0/24\"}}"
+    kubectl patch node "$node" --patch "$(each_family "10.244.${node#n}.0/24" | jq -Rnc '{spec: ([inputs] | {podCIDR: .[0], podCIDRs: .})}')"
   done
-  within 60 kubectl apply -f "$HERE/workloads.yaml"
+  primary <"$HERE/workloads.yaml" >"$LAB/workloads.yaml"
+  within 60 kubectl apply -f "$LAB/workloads.yaml"
   kubectl -n kube-system rollout status deployment coredns --timeout=120s
   kubectl -n e2e rollout status daemonset probe --timeout=120s
   kubectl -n e2e wait --for=condition=Ready pod/client --timeout=120s

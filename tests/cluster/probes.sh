@@ -47,10 +47,11 @@ no_query_is_lost() {
 
 # Drops one query of each node's probe, which the check above must then find.
 probes_notice_a_lost_query() {
-  local since node
+  local since node tables=iptables
+  [[ $FAMILIES == 4* ]] || tables=ip6tables
   since=$(now_ms)
   for node in $NODES; do
-    on "$node" iptables -t raw -A PREROUTING -d 10.96.0.10 -p udp -m limit --limit 1/day --limit-burst 1 -j DROP
+    on "$node" "$tables" -t raw -A PREROUTING -d "$(primary 10.96.0.10)" -p udp -m limit --limit 1/day --limit-burst 1 -j DROP
   done
   for node in $NODES; do within 30 has_probed "$node" $(($(now_ms) + 500)); done
   fails no_query_is_lost "$since"

@@ -10,7 +10,8 @@ status_of() {
 group_is_whole() {
   local addresses
   addresses=$(kubectl -n "$1" get pods bcsdns-{0,1,2} -o json | jq -c '[.items[] |
-    select(.status.containerStatuses[0].ready and .metadata.deletionTimestamp == null) | .status.podIP + ":7400"] | sort') &&
+    select(.status.containerStatuses[0].ready and .metadata.deletionTimestamp == null) |
+    .status.podIP | if contains(":") then "[\(.)]:7400" else "\(.):7400" end] | sort') &&
     for pod in bcsdns-{0,1,2}; do status_of "$1" "$pod"; done | jq -cs --argjson addresses "$addresses" '
       map({ready, role, leader, phase: .statefulSet.phase, voters: [.members[] | select(.voter).address] | sort}) |
       if (map(.role) | sort) == ["follower", "follower", "leader"] and (map(.leader) | unique | length) == 1

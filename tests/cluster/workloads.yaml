@@ -16,7 +16,7 @@ spec:
       containers:
       - name: probe
         image: registry.test/client:1
-        command: [probe, 10.96.0.10]
+        command: [probe, "10.96.0.10", "10.96.0.1", "203.0.113.53"]
         resources: {requests: {cpu: 100m}}
 ---
 apiVersion: v1
@@ -35,5 +35,5 @@ kind: List
 items:
 - {apiVersion: v1, kind: Service, metadata: {name: dns-test-service, namespace: e2e}, spec: {clusterIP: None, selector: {dns-test: "true"}, ports: [{name: http, port: 80}]}}
 - {apiVersion: v1, kind: Service, metadata: {name: dns-test-service-2, namespace: e2e}, spec: {clusterIP: None, selector: {dns-test: "true"}, ports: [{name: http, port: 80}]}}
-- {apiVersion: v1, kind: Service, metadata: {name: test-service-2, namespace: e2e}, spec: {clusterIP: 10.96.7.7, selector: {dns-test: "true"}, ports: [{name: http, port: 80}]}}
+- {apiVersion: v1, kind: Service, metadata: {name: test-service-2, namespace: e2e}, spec: {clusterIP: "10.96.7.7", selector: {dns-test: "true"}, ports: [{name: http, port: 80}]}}
 - {apiVersion: v1, kind: Service, metadata: {name: dns-test-service-3, namespace: e2e}, spec: {type: ExternalName, externalName: foo.example.com}}

@@ -1,8 +1,9 @@
 # The group has taken over kube-dns, and isolation is turned on by the commands of docs/isolation.md.
 # shellcheck shell=bash
 
-export NODE_NETWORK=172.30.0.0/24
-DB=db.vault.svc.cluster.local
+NODE_NETWORK=$(all_families 172.30.0.0/24) && export NODE_NETWORK
+DB=db.vault.svc.cluster.local DB_ADDRESS=$(primary 10.96.7.9) OUTSIDE=$(primary 203.0.113.53)
+GETENT="getent ahostsv${FAMILIES%% *}"
 
 # run_pod NAMESPACE NAME SPEC [COMMAND...]: SPEC is JSON with more fields.
 run_pod() {
@@ -18,7 +19,7 @@ add_tenants() {
     run_pod "$namespace" client '{}'
   done
   run_pod lab host '{"hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet"}'
-  kubectl -n vault create service clusterip db --tcp 5432 --clusterip 10.96.7.9
+  kubectl -n vault create service clusterip db --tcp 5432 --clusterip "$DB_ADDRESS"
   for pod in {vault,shop,lab}/client lab/host; do
     kubectl -n "${pod%/*}" wait "pod/${pod#*/}" --for condition=Ready --timeout 90s
   done
@@ -27,7 +28,7 @@ add_tenants() {
 # gets POD NAME ADDRESS: by the pod's own resolver and search list. Without an address, the lookup must fail.
 gets() {
   local output
-  output=$(kubectl -n "${1%/*}" exec "${1#*/}" -- bash -c "getent ahostsv4 $2 || echo none") &&
+  output=$(kubectl -n "${1%/*}" exec "${1#*/}" -- bash -c "$GETENT $2 || echo none") &&
     prints "${3:-none}" awk 'NR == 1 {print $1}' <<<"$output"
 }
 
@@ -36,35 +37,38 @@ has_logged() {
 }
 
 audit_names_the_stranger() {
-  within 10 gets lab/client db.vault 10.96.7.9
+  within 10 gets lab/client db.vault "$DB_ADDRESS"
   within 10 has_logged 'isolation would refuse a query.*lab/client'
-  gets shop/client db.vault 10.96.7.9
+  gets shop/client db.vault "$DB_ADDRESS"
   fails has_logged 'would refuse a query.*shop/client'
 }
 
 only_friends_resolve() {
-  gets vault/client db 10.96.7.9
-  gets shop/client db.vault 10.96.7.9
-  gets lab/host db.vault 10.96.7.9
-  for name in db.vault "$DB." 10-244-1-1.vault.pod.cluster.local; do gets lab/client "$name"; done
-  prints "" kubectl -n lab exec client -- dig +short -x 10.96.7.9
-  prints "$DB." kubectl -n shop exec client -- dig +short -x 10.96.7.9
+  gets vault/client db "$DB_ADDRESS"
+  gets shop/client db.vault "$DB_ADDRESS"
+  gets lab/host db.vault "$DB_ADDRESS"
+  for name in db.vault "$DB." "${DB_ADDRESS//[.:]/-}.vault.pod.cluster.local"; do gets lab/client "$name"; done
+  prints "" kubectl -n lab exec client -- dig +short -x "$DB_ADDRESS"
+  prints "$DB." kubectl -n shop exec client -- dig +short -x "$DB_ADDRESS"
 }
 
-# The one on its own node sees the bridge's address, and the Service picks that one only now and then.
-each_pod_trusts_the_node() {
-  local address
-  for pod in bcsdns-{0,1,2}; do
-    address=$(pod_field kube-system "$pod" .status.podIP)
-    prints 10.96.7.9 kubectl -n lab exec host -- dig +short "@$address" "$DB"
+# The one on a client's own node sees the bridge's address, and the Service picks that one only now and then.
+each_address_of_each_pod_knows_its_clients() {
+  local addresses ask
+  addresses=$(kubectl -n kube-system get pods bcsdns-{0,1,2} -o 'jsonpath={.items[*].status.podIPs[*].ip}')
+  for address in $addresses; do
+    ask=(-- dig +short "@$address" "$DB" "$(type_of "$DB_ADDRESS")")
+    prints "$DB_ADDRESS" kubectl -n lab exec host "${ask[@]}"
+    prints "$DB_ADDRESS" kubectl -n shop exec client "${ask[@]}"
+    prints "" kubectl -n lab exec client "${ask[@]}"
   done
 }
 
 outside_names_are_limited() {
   documented isolation bcsdns/outside-names
   within 10 gets shop/client ads.example.com
-  gets shop/client pay.example.com 203.0.113.53
-  gets lab/client ads.example.com 203.0.113.53
+  gets shop/client pay.example.com "$OUTSIDE"
+  gets lab/client ads.example.com "$OUTSIDE"
 }
 
 # Each pod's first act is one lookup, which comes before its kubelet has reported its address.
@@ -72,7 +76,7 @@ first_lookups_succeed() {
   local pods=() output
   for number in 1 2; do
     for pair in vault:db shop:db.vault lab:ads.example.com; do
-      run_pod "${pair%:*}" "new-$number" '{}' bash -c "TIMEFORMAT=%R && time getent ahostsv4 ${pair#*:} >/dev/null"
+      run_pod "${pair%:*}" "new-$number" '{}' bash -c "TIMEFORMAT=%R && time $GETENT ${pair#*:} >/dev/null"
       pods+=("${pair%:*}/new-$number")
     done
   done
@@ -97,7 +101,7 @@ check "the audit answers a stranger, and logs it" audit_names_the_stranger
 step "isolation is rolled out" documented isolation isolation.audit=false
 step "the pods are one group" within 60 group_is_whole kube-system
 check "its own pods, a friend's and a trusted node resolve the Service, and another namespace's pod cannot" only_friends_resolve
-check "a node is trusted by each pod, also by the one that runs on it" each_pod_trusts_the_node
+check "each server tells a node, a friend and a stranger apart, in each family" each_address_of_each_pod_knows_its_clients
 check "a namespace's pods get only the outside names that it lists" outside_names_are_limited
 check "new pods' first lookups succeed" first_lookups_succeed
 check "top names the heaviest pod" top_names_a_probe

@@ -1,11 +1,11 @@
 # The group has taken over kube-dns, and each node gets a mirror and the kernel responder, by the manual's commands.
 # shellcheck shell=bash
 
-SERVICE=test-service-2.e2e.svc.cluster.local
+SERVICE=test-service-2.e2e.svc.cluster.local ADDRESS=$(primary 10.96.7.7)
 
 # tracked ADDRESS: how many of that client's queries the first node's connection tracking has seen.
 tracked() {
-  on n1 conntrack -L -p udp --orig-src "$1" --orig-dst 10.96.0.10 2>/dev/null | wc -l
+  on n1 conntrack -L -p udp --orig-src "$1" --orig-dst "$(primary 10.96.0.10)" 2>/dev/null | wc -l
 }
 
 # leaves_entries COUNT DIG_ARGUMENT...: twenty queries of the client get the Service's address.
@@ -13,7 +13,7 @@ leaves_entries() {
   local client
   client=$(pod_field e2e client .status.podIP) &&
     { on n1 conntrack -D --orig-src "$client" &>/dev/null || true; } &&
-    prints 20 grep -cx 10.96.7.7 <(in_client bash -c "for _ in {1..20}; do dig +short +tries=1 ${*:2} $SERVICE; done") &&
+    prints 20 grep -cx "$ADDRESS" <(in_client bash -c "for _ in {1..20}; do dig +short +tries=1 ${*:2} $SERVICE $(type_of "$ADDRESS"); done") &&
     prints "$1" tracked "$client"
 }
 
@@ -51,7 +51,8 @@ credentials_change_nothing() {
   done
   voter=$(pod_field kube-system bcsdns-0 .status.podIP)
   on n1 timeout 60 bcsdns serve --node-id joiner --data-dir "$PWD/joiner" --peer-tls-dir "$PWD/taken" \
-    --peer-listen 172.30.0.11:7400 --join "$voter:7400" --http 127.0.0.1:9999 &>joiner.log &
+    --peer-listen "$(with_port "$(primary 172.30.0.11)" 7400)" --join "$(with_port "$voter" 7400)" \
+    --http 127.0.0.1:9999 &>joiner.log &
   within 20 grep "a mirror's certificate is only for following" joiner.log
   prints 3 jq '.members | length' <(status_of kube-system bcsdns-0)
   is_refused "is a mirror" kubectl -n kube-system exec "$(pod_on node n1)" -- bcsdns domain add db.c1.bcscustom.com 192.0.2.1

@@ -26,6 +26,7 @@ step "one command installs, and is ready within 90 s" at_most 90 documented migr
 step "the pods are one group" within 60 group_is_whole kube-system
 step "CoreDNS stops, and only bcsdns is behind kube-dns" stop_coredns
 check "the look-ups pass" look_ups_pass
+check "each address family is served" each_family_is_served
 check "no query was lost on the way in" no_query_is_lost "$since"
 
 since=$(now_ms)
