@@ -6,7 +6,7 @@ spec:
   serviceName: bcsdns
   # A pod with an empty volume is not ready until the others have started.
   podManagementPolicy: Parallel
-  # Gives Services time to take a new pod in before the next one stops.
+  # Gives Services time to take a new pod in before the next one stops. Older controllers ignore it here.
   minReadySeconds: 5
   selector:
     matchLabels: {app.kubernetes.io/name: bcsdns, app.kubernetes.io/component: voter}

@@ -79,6 +79,17 @@
   {{- end -}}
 {{- end -}}
 
+{{- /* Helm 3 tells ports apart by their number alone, so it would change the UDP port and leave or drop the TCP one. */ -}}
+{{- if and $installed .Release.IsUpgrade (semverCompare "<4.0.0-0" .Capabilities.HelmVersion.Version) -}}
+  {{- $ports := (first $installed.spec.template.spec.containers).ports -}}
+  {{- range $index, $wanted := slice $setup.ports 0 2 -}}
+    {{- $port := index $ports $index -}}
+    {{- if ne (print $port.name (int $port.containerPort)) (print $wanted.name (int $wanted.containerPort)) -}}
+      {{- fail (printf "the DNS port %s would change, which Helm 3 cannot do; use Helm 4, or uninstall and install" $port.name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
 {{- if and $installed .Release.IsUpgrade (ne (empty $installed.spec.volumeClaimTemplates) (not .Values.persistence.enabled)) -}}
   {{- fail (printf "persistence.enabled would change, and Kubernetes cannot change a StatefulSet's volumes; keep it with --reset-then-reuse-values, or, to turn it on, follow \"Adding volumes\" in docs/operations.md, which begins with: kubectl -n %s delete statefulset %s --cascade=orphan" $namespace $name) -}}
 {{- end -}}

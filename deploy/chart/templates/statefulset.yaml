@@ -8,7 +8,7 @@ spec:
   serviceName: {{ include "bcsdns.name" . | quote }}
   # A pod with an empty volume is not ready until the others have started.
   podManagementPolicy: Parallel
-  # Gives Services time to take a new pod in before the next one stops.
+  # Gives Services time to take a new pod in before the next one stops. Older controllers ignore it here.
   minReadySeconds: 5
   selector:
     matchLabels: {{ $voters }}

@@ -227,3 +227,26 @@ fn the_pods_have_exactly_one_disruption_budget() {
         stock.run("delete pdb theirs");
     }
 }
+
+#[test]
+#[ignore = "needs helm and a real API server: run scripts/e2e"]
+fn an_upgrade_changes_both_dns_ports_or_with_helm_3_is_refused() {
+    let stock = Stock::new();
+    stock.release("--set replicaCount=3").unwrap();
+    let upgraded = stock.release(TAKE_OVER);
+    if helm(&stock.0, "version --short")
+        .unwrap()
+        .starts_with("v3.")
+    {
+        return assert_refused(upgraded, "which Helm 3 cannot do");
+    }
+    upgraded.unwrap();
+    let ports = stock.template()["spec"]["containers"][0]["ports"].take();
+    for name in ["udp-53", "tcp-53"] {
+        assert_eq!(named(&ports, name)["containerPort"], 5353);
+    }
+    assert_eq!(
+        column(&stock.get("service bcsdns")["spec"]["ports"], "targetPort"),
+        json!([5353, 5353, 9253])
+    );
+}
