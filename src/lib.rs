@@ -25,6 +25,7 @@
 )]
 
 mod api;
+mod atomic_file;
 mod cache;
 mod cli;
 mod config;

@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
-    SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, DistinguishedName, Error,
+    RootCertStore, SignatureScheme,
 };
 
 use crate::pem;
@@ -36,6 +36,11 @@ impl Authorities {
             certificates,
             roots: roots.into(),
         })
+    }
+
+    /// Those that the system trusts now.
+    pub fn of_the_system() -> Option<Self> {
+        Self::new(rustls_native_certs::load_native_certs().certs)
     }
 
     pub fn of_servers(self) -> Result<Arc<dyn ServerCertVerifier>, VerifierBuilderError> {
@@ -67,6 +72,15 @@ impl Authorities {
         cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
             && self.certificates.contains(shown)
     }
+}
+
+/// A client that takes the servers that `verifier` does.
+pub fn client(
+    verifier: Arc<dyn ServerCertVerifier>,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+    let builder = ClientConfig::builder_with_provider(pem::provider());
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok((builder.dangerous()).with_custom_certificate_verifier(verifier))
 }
 
 impl ServerCertVerifier for Verifier<WebPkiServerVerifier> {

@@ -23,8 +23,8 @@ const MAX_CHANGES: usize = 1000;
 /// Of each answer.
 const MAX_RECORDS: usize = 100;
 /// How long the history is searched for a name's changes, and for when it was last there.
-const PATIENCE: Duration = Duration::from_secs(8);
-const BRIEF_PATIENCE: Duration = Duration::from_secs(2);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(8);
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The records as they were at `time`, or without one as they are now.
 pub fn hindsight(
@@ -89,11 +89,7 @@ fn describe(change: &Alteration) -> Value {
 pub fn disappearance(hindsight: Hindsight, question: Question<'_>) -> Value {
     let is_it = |change: &&Alteration| change.before.rcode == ResponseCode::NoError;
     let is_enough = |all: &[Alteration]| all.last().filter(is_it).is_some();
-    let timeline = hindsight.timeline(
-        (question.name, &[question.qtype]),
-        is_enough,
-        BRIEF_PATIENCE,
-    );
+    let timeline = hindsight.timeline((question.name, &[question.qtype]), is_enough, BRIEF_TIMEOUT);
     timeline
         .alterations
         .last()
@@ -127,7 +123,7 @@ pub async fn history(
             name: asked.0,
             qtype: types[0],
         });
-        let timeline = hindsight.timeline(asked, |all| all.len() >= limit, PATIENCE);
+        let timeline = hindsight.timeline(asked, |all| all.len() >= limit, SEARCH_TIMEOUT);
         Ok(Json(json!({
             "name": subject.name.to_string(),
             "types": Vec::from_iter(types.iter().map(ToString::to_string)),

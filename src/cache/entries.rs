@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use quick_cache::unsync::Cache;
 
 use super::plain_query::PlainQuery;
-use super::template::{Form, Template, Turn};
+use super::template::{Form, Rotation, Template};
 use crate::metrics::Exchange;
 use crate::query::{Conditions, Counts, Dependencies, Facets};
 use crate::store::{Basis, Snapshot};
@@ -47,7 +47,7 @@ enum Value {
     Reply {
         terms: Rc<Terms>,
         basis: Basis,
-        turn: Turn,
+        turn: Rotation,
         /// Where the key ends.
         start: u32,
     },
@@ -76,7 +76,7 @@ pub struct Reply<'a> {
     pub terms: &'a Terms,
     records: &'a [u8],
     basis: &'a Basis,
-    turn: &'a Turn,
+    turn: &'a Rotation,
 }
 
 impl<'a> Entry<'a> {

@@ -10,7 +10,9 @@ use super::plain_query::PlainQuery;
 use super::template::{Shape, Template};
 use crate::metrics::Exchange;
 use crate::model::NameRef;
-use crate::query::{ClientInfo, Context, Dependencies, Lack, Outlook, Pipeline, Question, Reach};
+use crate::query::{
+    CacheMisses, ClientInfo, Context, Dependencies, Outlook, Pipeline, Question, Reach,
+};
 use crate::store::Snapshot;
 use crate::wire;
 
@@ -18,7 +20,7 @@ use crate::wire;
 pub const MAX_REPLICA_BYTES: usize = 512;
 const SECOND: Duration = Duration::from_secs(1);
 
-pub struct Replica {
+pub struct ExportedReply {
     /// The reply to the rehearsed query.
     pub message: Vec<u8>,
     pub shape: Shape,
@@ -31,8 +33,8 @@ pub struct Replica {
 }
 
 pub enum Rehearsal {
-    Ready(Box<Replica>),
-    Lacks(Lack),
+    Ready(Box<ExportedReply>),
+    Lacks(CacheMisses),
     /// Such a query must come to a socket, at least for now.
     Unfit,
 }
@@ -47,7 +49,7 @@ struct Stage<'a> {
 }
 
 /// A replica that lasts until its TTLs first count down, and what comes after that.
-struct Take(Replica, Option<Outlook>, Option<Instant>);
+struct Take(ExportedReply, Option<Outlook>, Option<Instant>);
 
 /// Prepares the reply to `packet`, which has its name in lower case and an OPT record. `client` is
 /// the one at `from`, and has nothing of the query yet.
@@ -84,7 +86,7 @@ pub fn rehearse(
 }
 
 impl Stage<'_> {
-    fn take(&self, now: Instant, earlier: Option<&Outlook>) -> Result<Take, Option<Lack>> {
+    fn take(&self, now: Instant, earlier: Option<&Outlook>) -> Result<Take, Option<CacheMisses>> {
         let Self {
             pipeline, query, ..
         } = self;
@@ -111,7 +113,7 @@ impl Stage<'_> {
         let room = MAX_REPLICA_BYTES - wire::HEADER_LEN - query.question.len();
         let template = template.filter(|it| it.len() <= room).ok_or(None)?;
         let mut message = Vec::new();
-        let replica = Replica {
+        let replica = ExportedReply {
             exchange: template.replay(0, (query, self.from), &mut message),
             shape: template.form.shape(),
             countdowns: Vec::new(),
@@ -125,7 +127,7 @@ impl Stage<'_> {
 
     /// For how many seconds nothing changes but some TTLs, and where those are. Plugins cap and
     /// merge TTLs, so only another lookup at the later time can tell.
-    fn foresee(&self, first: &Replica, outlook: &Outlook, now: Instant) -> (u32, Vec<usize>) {
+    fn foresee(&self, first: &ExportedReply, outlook: &Outlook, now: Instant) -> (u32, Vec<usize>) {
         let halves = std::iter::successors(Some(outlook.ticks), |ticks| Some(ticks / 2));
         let mut tries = halves.take_while(|ticks| *ticks > 0);
         let found = tries.find_map(|ticks| {

@@ -8,22 +8,22 @@
 //! the client's values of those facts.
 
 mod entries;
+mod export;
 mod key;
 mod pending;
 mod plain_query;
-mod replica;
 mod template;
 
 use std::net::SocketAddr;
 use std::time::Instant;
 
+pub use export::{ExportedReply, MAX_REPLICA_BYTES, Rehearsal, rehearse};
 pub use pending::finish;
-pub use replica::{MAX_REPLICA_BYTES, Rehearsal, Replica, rehearse};
 
 use crate::doorkeeper::{Doorkeeper, Visit};
 use crate::metrics::Exchange;
 use crate::model::NameRef;
-use crate::query::{Acquaintances, Context, Facets, Pace, Pipeline, Progress, Question};
+use crate::query::{Context, Facets, IdentityCache, Pace, Pipeline, Progress, Question};
 use crate::store::Snapshot;
 use entries::{Entries, Entry};
 use key::{KeyBuffer, VariantKey};
@@ -46,7 +46,7 @@ pub struct ReplyCache {
     /// through the plugins, and an unseen name adds no entry.
     by_outcome: Entries,
     doorkeeper: Doorkeeper,
-    clients: Acquaintances,
+    clients: IdentityCache,
     /// How many replies were built since the count was last taken.
     encoded: usize,
 }
@@ -57,7 +57,7 @@ impl ReplyCache {
             by_question: Entries::new(cache_bytes),
             by_outcome: Entries::new(cache_bytes / 16),
             doorkeeper: Doorkeeper::new(),
-            clients: Acquaintances::default(),
+            clients: IdentityCache::default(),
             encoded: 0,
         }
     }

@@ -47,7 +47,7 @@ const HEAD_LEN: usize = 12;
 
 /// Which of a reply's addresses comes first next. No message has more than fit in this.
 #[derive(Default)]
-pub struct Turn(Cell<u16>);
+pub struct Rotation(Cell<u16>);
 
 /// What [`Form::replay`] changes from one reply to the next, besides the id and the question.
 #[derive(Clone, PartialEq, Eq)]
@@ -151,16 +151,16 @@ fn add_addresses<const LEN: usize>(head: &[u8; HEAD_LEN], addresses: &[u8], out:
     }
 }
 
-impl Turn {
+impl Rotation {
     pub fn first(&self) -> usize {
         self.0.get().into()
     }
 }
 
 impl Form {
-    pub fn turn(&self, first: usize) -> Turn {
+    pub fn turn(&self, first: usize) -> Rotation {
         let count = self.addresses.len().checked_div(self.stride).unwrap_or(1);
-        Turn(Cell::new((first % count) as u16))
+        Rotation(Cell::new((first % count) as u16))
     }
 
     pub fn shape(&self) -> Shape {
@@ -179,7 +179,7 @@ impl Form {
 
     pub fn replay(
         &self,
-        (records, turn): (&[u8], &Turn),
+        (records, turn): (&[u8], &Rotation),
         (query, client): (&PlainQuery<'_>, SocketAddr),
         out: &mut Vec<u8>,
     ) -> Exchange {

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Failure;
 use super::client::{Target, cell, table};
+use crate::atomic_file::{self, Readers};
 use crate::replication::Backup;
 
 #[derive(clap::Subcommand)]
@@ -61,7 +62,8 @@ impl Target {
         let done = match command {
             SnapshotCommand::Save { .. } if is_piped => return Ok(io::stdout().write_all(&bytes)?),
             SnapshotCommand::Save { .. } => {
-                replace(file, &bytes).map_err(|cause| unusable(&cause))?;
+                atomic_file::replace(file, Readers::AsTheUmaskSays, |new| fs::write(new, &bytes))
+                    .map_err(|cause| unusable(&cause))?;
                 let status = self.fetch("/v1/status")?;
                 let doubt =
                     "; it has no leader, so another node may have more: compare their `applied`";
@@ -164,14 +166,6 @@ impl Target {
         let json = serde_json::json!({ "node": node, "now": done });
         self.print(&json, &[vec![vec![format!("{node} is now: {done}")]]])
     }
-}
-
-/// An earlier backup of that name stays whole until the new one is.
-fn replace(file: &Path, bytes: &[u8]) -> io::Result<()> {
-    let new = file.with_added_extension("new");
-    fs::write(&new, bytes)?;
-    fs::File::open(&new)?.sync_all()?;
-    fs::rename(new, file)
 }
 
 fn members(status: &Value) -> Vec<Vec<String>> {

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use ipnet::IpNet;
 use tokio::sync::SetOnce;
 
-use super::copies::Keeper;
+use super::copies::CacheObserver;
 
 /// The addresses of the cluster's pods and nodes, as far as they have been learned.
 #[derive(Debug, Default)]
@@ -15,7 +15,7 @@ pub struct ClusterNetworks {
     /// They are sorted, and none overlaps another.
     networks: ArcSwap<Vec<IpNet>>,
     stranger: SetOnce<()>,
-    pub(super) keeper: Keeper,
+    pub(super) keeper: CacheObserver,
 }
 
 impl ClusterNetworks {

@@ -11,17 +11,17 @@ type Callback = Arc<dyn Fn() + Send + Sync>;
 
 /// Whoever keeps such copies, if anyone does.
 #[derive(Default)]
-pub(super) struct Keeper(OnceLock<Callback>);
+pub(super) struct CacheObserver(OnceLock<Callback>);
 
-impl Keeper {
+impl CacheObserver {
     pub fn outdate(&self) {
         self.0.get().into_iter().for_each(|outdate| outdate());
     }
 }
 
-impl std::fmt::Debug for Keeper {
+impl std::fmt::Debug for CacheObserver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Keeper").finish_non_exhaustive()
+        f.debug_struct("CacheObserver").finish_non_exhaustive()
     }
 }
 

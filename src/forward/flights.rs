@@ -9,7 +9,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::SetOnce;
 
 use super::cache::Fetched;
-use super::places::Place;
+use super::limiter::Permit;
 use super::route::Route;
 use super::{Forwarder, Key, is_conclusive};
 use crate::wire::Cause;
@@ -76,7 +76,7 @@ impl Forwarder {
                 biased;
                 fetched = this.fly(route, &key, client, is_held) => fetched,
                 () = place.lost() => Err(Cause::BUSY),
-                Some(()) = OptionFuture::from(sockets.as_mut().map(Place::lost)) => Err(Cause::BUSY),
+                Some(()) = OptionFuture::from(sockets.as_mut().map(Permit::lost)) => Err(Cause::BUSY),
             };
             drop((landing, place, sockets));
             arrival.0.set(fetched).ok()

@@ -61,12 +61,12 @@ impl Table {
     }
 }
 
-pub(super) struct Places {
+pub(super) struct FairLimiter {
     capacity: usize,
     table: Mutex<Table>,
 }
 
-impl Places {
+impl FairLimiter {
     pub fn new(capacity: usize) -> Arc<Self> {
         let table = Mutex::default();
         Arc::new(Self { capacity, table })
@@ -77,7 +77,7 @@ impl Places {
     }
 
     /// Returns `None` if all are taken and the client has its share.
-    pub fn take(self: &Arc<Self>, client: IpAddr, since: Instant) -> Option<Place> {
+    pub fn take(self: &Arc<Self>, client: IpAddr, since: Instant) -> Option<Permit> {
         let mut table = self.table();
         if table.taken >= self.capacity {
             let (loser, ticket) = table.loser(client, since)?;
@@ -95,7 +95,7 @@ impl Places {
                 since,
                 _tenure,
             });
-        Some(Place {
+        Some(Permit {
             places: Arc::clone(self),
             client,
             ticket,
@@ -105,21 +105,21 @@ impl Places {
 }
 
 /// It is given back when it is dropped.
-pub(super) struct Place {
-    places: Arc<Places>,
+pub(super) struct Permit {
+    places: Arc<FairLimiter>,
     client: IpAddr,
     ticket: u64,
     loss: oneshot::Receiver<()>,
 }
 
-impl Place {
+impl Permit {
     /// Returns once another query has been given this place. It must not be called again then.
     pub async fn lost(&mut self) {
         let _ = (&mut self.loss).await;
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         // Otherwise the holder's removal would wake the task that is giving the place back.
         self.loss.close();
@@ -136,19 +136,19 @@ mod tests {
 
     use super::*;
 
-    fn take_all(places: &Arc<Places>, client: u8) -> Vec<Place> {
+    fn take_all(places: &Arc<FairLimiter>, client: u8) -> Vec<Permit> {
         std::iter::from_fn(|| places.take([10, 0, 0, client].into(), Instant::now())).collect()
     }
 
     /// Drops those that were lost, and counts the rest.
-    fn kept(held: &mut Vec<Place>) -> usize {
+    fn kept(held: &mut Vec<Permit>) -> usize {
         held.retain_mut(|place| place.lost().now_or_never().is_none());
         held.len()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_lone_client_gets_every_place_and_several_get_equal_shares() {
-        let places = Places::new(12);
+        let places = FairLimiter::new(12);
         let mut first = take_all(&places, 1);
         assert_eq!(kept(&mut first), 12);
         let mut second = take_all(&places, 2);
@@ -161,7 +161,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_old_place_goes_to_its_own_client_only_once_a_later_one_has_overtaken_it() {
-        let places = Places::new(3);
+        let places = FairLimiter::new(3);
         let mut held = take_all(&places, 1);
         tokio::time::advance(STUCK_AFTER).await;
         assert!(take_all(&places, 1).is_empty());

@@ -15,9 +15,9 @@ mod flights;
 mod health;
 mod host;
 mod https;
+mod limiter;
 mod observer;
 mod options;
-mod places;
 mod query;
 mod received;
 mod resolv_conf;
@@ -60,16 +60,16 @@ use crate::wire::Cause;
 use cache::{Cache, Entry, Fetched};
 use failures::Failures;
 use flights::Flights;
-use places::Places;
+use limiter::FairLimiter;
 use received::Verdict;
 use route::Route;
 use upstream::State;
 
 /// How long a client waits when some answer is at hand, such as a stale one: just under the 2 s at
 /// which stub resolvers may give up (RFC 8767, section 5). Without one it waits for the upstreams.
-const PATIENCE: Duration = Duration::from_millis(1800);
+const STALE_DELAY: Duration = Duration::from_millis(1800);
 /// The same when the upstreams are expected to fail.
-const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+const SHORT_STALE_DELAY: Duration = Duration::from_millis(200);
 /// Failures get one part in this many of the cache's size, on top of it.
 const FAILURE_SHARE: u64 = 16;
 
@@ -80,10 +80,10 @@ pub struct Forwarder {
     cache: Cache,
     failures: Failures,
     flushes: AtomicU64,
-    keeper: copies::Keeper,
+    keeper: copies::CacheObserver,
     flights: Flights,
     /// For the flights of all routes together. It is `None` if their own limits suffice.
-    sockets: Option<Arc<Places>>,
+    sockets: Option<Arc<FairLimiter>>,
     max_waiting: usize,
     metrics: Arc<ForwardMetrics>,
 }
@@ -145,7 +145,7 @@ impl Forwarder {
             flushes: AtomicU64::new(0),
             keeper: Default::default(),
             flights: Flights::default(),
-            sockets: (max_flights > affordable).then(|| Places::new(affordable)),
+            sockets: (max_flights > affordable).then(|| FairLimiter::new(affordable)),
             metrics,
         }))
     }
@@ -256,9 +256,11 @@ impl Forwarder {
         let held = stale.as_ref().and_then(|stale| stale.entry.as_ref().ok());
         // A stale answer's first client waits longer, as RFC 8767's recheck timer has it.
         let patience = (held.is_some() || is_optional).then(|| {
-            let most = held.and(route.cache().stale.patience).unwrap_or(PATIENCE);
+            let most = held
+                .and(route.cache().stale.patience)
+                .unwrap_or(STALE_DELAY);
             match route.is_broken() || held.is_some_and(|entry| entry.has_stood_in()) {
-                true => most.min(SHORT_PATIENCE),
+                true => most.min(SHORT_STALE_DELAY),
                 false => most,
             }
         });

@@ -12,7 +12,7 @@ use hickory_server::proto::op::ResponseCode;
 use smallvec::SmallVec;
 use tokio::time::{Instant, sleep_until};
 
-use super::places::Places;
+use super::limiter::FairLimiter;
 use super::received::{Received, Verdict};
 use super::roster::{Lineup, Roster};
 use super::tls::TlsError;
@@ -42,8 +42,8 @@ pub(super) struct Route {
     pub roster: Roster,
     turn: AtomicUsize,
     /// Each route has its own, so that one slow domain does not starve the others.
-    pub flights: Arc<Places>,
-    pub clients: Arc<Places>,
+    pub flights: Arc<FairLimiter>,
+    pub clients: Arc<FairLimiter>,
 }
 
 /// Takes that attempt out. For so few, this costs a query less than a `FuturesUnordered`.
@@ -73,8 +73,8 @@ impl Route {
     pub fn new(options: RouteOptions, metrics: Arc<ForwardMetrics>) -> Result<Self, TlsError> {
         Ok(Self {
             turn: AtomicUsize::new(0),
-            flights: Places::new(options.max_concurrent),
-            clients: Places::new(options.max_concurrent * CLIENTS_PER_FLIGHT),
+            flights: FairLimiter::new(options.max_concurrent),
+            clients: FairLimiter::new(options.max_concurrent * CLIENTS_PER_FLIGHT),
             roster: Roster::new(options, metrics)?,
         })
     }

@@ -6,7 +6,7 @@ use tokio_rustls::TlsConnector;
 
 use super::TlsFiles;
 use crate::pem;
-use crate::trust::Authorities;
+use crate::trust::{self, Authorities};
 
 /// Why `tls://` upstreams cannot be set up.
 #[derive(Debug, thiserror::Error)]
@@ -32,15 +32,11 @@ pub enum TlsError {
 }
 
 pub fn connector(files: &TlsFiles) -> Result<TlsConnector, TlsError> {
-    let certificates = match &files.authorities {
-        Some(path) => pem::certificates(path).map_err(TlsError::Authorities)?,
-        None => rustls_native_certs::load_native_certs().certs,
+    let authorities = match &files.authorities {
+        Some(path) => Authorities::new(pem::certificates(path).map_err(TlsError::Authorities)?),
+        None => Authorities::of_the_system(),
     };
-    let authorities = Authorities::new(certificates).ok_or(TlsError::NoAuthority)?;
-    let builder = rustls::ClientConfig::builder_with_provider(pem::provider());
-    let builder = builder.with_safe_default_protocol_versions();
-    let builder =
-        (builder?.dangerous()).with_custom_certificate_verifier(authorities.of_servers()?);
+    let builder = trust::client(authorities.ok_or(TlsError::NoAuthority)?.of_servers()?)?;
     let config = match &files.identity {
         None => builder.with_no_client_auth(),
         Some((chain, key)) => builder

@@ -21,9 +21,9 @@ use crate::model::encode;
 const FILE: &str = "history";
 pub(super) const HEAD: &[u8] = b"bcsdns history 1\n";
 /// How long a start waits for the disk, and longer if the history may be large.
-const READ_PATIENCE: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const SLOWEST_BYTES_PER_SECOND: usize = 16 << 20;
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// A file may be this much larger than twice the history, so that a small one is seldom rewritten.
 const SLACK_BYTES: usize = 64 << 10;
@@ -82,7 +82,7 @@ pub async fn read(directory: &Path, limits: Limits) -> Vec<Frame> {
     let reading = async {
         let frames = detach(move || Ok(read_frames(File::open(path)?, limits)))?;
         let patience =
-            READ_PATIENCE + Duration::from_secs((limits.bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+            READ_TIMEOUT + Duration::from_secs((limits.bytes / SLOWEST_BYTES_PER_SECOND) as u64);
         timeout(patience, frames).await?.map_err(io::Error::other)?
     };
     reading.await.unwrap_or_else(|error: io::Error| {
@@ -201,12 +201,12 @@ impl Scribe {
 }
 
 /// Writes the history on a thread of its own, so a disk that hangs holds up nothing else.
-pub struct Keeper {
+pub struct HistoryWriter {
     history: Arc<History>,
     finished: oneshot::Receiver<()>,
 }
 
-impl Keeper {
+impl HistoryWriter {
     /// `may_write` says whether the directory is this node's. Any other is left untouched.
     pub fn start(
         history: Arc<History>,
@@ -227,11 +227,11 @@ impl Keeper {
     /// Writes what is left, unless the disk takes too long.
     pub async fn finish(mut self) {
         self.history.close(SystemTime::now().into());
-        let _ = timeout(STOP_PATIENCE, &mut self.finished).await;
+        let _ = timeout(STOP_TIMEOUT, &mut self.finished).await;
     }
 }
 
-impl Drop for Keeper {
+impl Drop for HistoryWriter {
     fn drop(&mut self) {
         self.history.close(SystemTime::now().into());
     }

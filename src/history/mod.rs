@@ -15,7 +15,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use file::{Keeper, discard, read};
+pub use file::{HistoryWriter, discard, read};
 pub use frame::Frame;
 pub use past::{Past, Restart};
 
@@ -205,7 +205,7 @@ impl History {
         Some((first.at.max(self.horizon(now)), inner.bytes))
     }
 
-    /// Notes that nothing has changed up to `now`, and has the [`Keeper`] finish.
+    /// Notes that nothing has changed up to `now`, and has the [`HistoryWriter`] finish.
     fn close(&self, now: Timestamp) {
         let inner = &mut *self.lock();
         let last = inner.frames.back().map(|it| (it.digest, it.synced));

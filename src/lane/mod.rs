@@ -117,7 +117,7 @@ impl Lane {
         }
     }
 
-    fn offer(&self, client: IpAddr, job: Job) -> Place<'_> {
+    fn offer(&self, client: IpAddr, job: Job) -> QueueGuard<'_> {
         let mut state = self.0.state();
         let (ticket, _turned_away) = state.queues.push(client, job);
         let has_free_thread = state.free_threads > 0;
@@ -127,7 +127,7 @@ impl Lane {
             let thread = Thread(Some(Arc::clone(&self.0)));
             tokio::task::spawn_blocking(move || thread.work());
         }
-        Place(&self.0, ticket)
+        QueueGuard(&self.0, ticket)
     }
 }
 
@@ -138,9 +138,9 @@ impl Shared {
 }
 
 /// Withdraws a job whose caller gives up before its turn.
-struct Place<'a>(&'a Shared, Ticket);
+struct QueueGuard<'a>(&'a Shared, Ticket);
 
-impl Drop for Place<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         let _job = self.0.state().queues.withdraw(self.1);
     }

@@ -53,7 +53,7 @@ pub struct Activity {
 }
 
 /// One connection's place under the limit, until it is dropped.
-pub struct Seat {
+pub struct ConnectionPermit {
     all: Arc<Connections>,
     id: u64,
     pub activity: Arc<Activity>,
@@ -79,12 +79,16 @@ impl Connections {
     }
 
     #[cfg(any(test, fuzzing))]
-    pub fn free_seat(self: &Arc<Self>, client: IpAddr) -> Option<Seat> {
+    pub fn free_seat(self: &Arc<Self>, client: IpAddr) -> Option<ConnectionPermit> {
         Some(self.seat(client, self.limit.clone().try_acquire_owned().ok()?))
     }
 
     /// The connection counts as busy until its task has had a look at it.
-    pub(super) fn seat(self: &Arc<Self>, client: IpAddr, permit: OwnedSemaphorePermit) -> Seat {
+    pub(super) fn seat(
+        self: &Arc<Self>,
+        client: IpAddr,
+        permit: OwnedSemaphorePermit,
+    ) -> ConnectionPermit {
         let (address, open) = (client.to_canonical(), &mut *self.open());
         let client = open.clients.entry(address).or_insert_with(|| {
             Arc::new(Client {
@@ -104,7 +108,7 @@ impl Connections {
         });
         open.last_id += 1;
         open.connections.insert(open.last_id, Arc::clone(&activity));
-        Seat {
+        ConnectionPermit {
             all: Arc::clone(self),
             id: open.last_id,
             activity,
@@ -174,7 +178,7 @@ impl Activity {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.all.open().remove(self.id);
     }

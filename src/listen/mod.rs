@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
-pub use connections::{Activity, Connections, Seat};
+pub use connections::{Activity, ConnectionPermit, Connections};
 pub use credentials::{ClientAuth, Credentials, TlsSettings};
 pub use options::{Limits, ListenerOptions, Scheme};
 
@@ -73,7 +73,7 @@ pub fn bind_tcp(address: SocketAddr, dual_stack: bool) -> io::Result<std::net::T
 pub struct Connection {
     pub stream: TcpStream,
     pub peer: SocketAddr,
-    pub seat: Seat,
+    pub seat: ConnectionPermit,
 }
 
 /// The next connection. At the limit or out of descriptors, it has another one closed and calls

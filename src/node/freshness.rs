@@ -14,9 +14,9 @@ use crate::source::Report;
 /// Records that may be this old are reported, well before a change is eight seconds late.
 const STALE: Duration = Duration::from_secs(6);
 /// How long after a start readiness waits for the changes that were missed.
-const START_PATIENCE: Duration = Duration::from_millis(4500);
+const START_TIMEOUT: Duration = Duration::from_millis(4500);
 /// The same while a leader is sending this node its first log, which has the custom domains.
-const JOIN_PATIENCE: Duration = Duration::from_secs(30);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(250);
 const START_POLL: Duration = Duration::from_millis(10);
 
@@ -177,8 +177,8 @@ impl Node {
                 |it: &Doubt| matches!(it, Doubt::Unreadable(..) | Doubt::LeaderCannotRead(_));
             let applied = self.state.applied();
             let patience = match !applied.complete && self.log.is_arriving(&applied) {
-                true => JOIN_PATIENCE,
-                false => START_PATIENCE,
+                true => JOIN_TIMEOUT,
+                false => START_TIMEOUT,
             };
             let is_done = applied.complete
                 && !applied.withholds_a_member()

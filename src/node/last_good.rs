@@ -2,11 +2,9 @@
 //!
 //! The file is a line with a checksum, and then JSON with the text of the Corefile and its imports.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -14,11 +12,12 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::atomic_file::{self, Readers};
 use crate::config::corefile::Texts;
 
 const FILE: &str = "corefile";
 /// How long a start or a reload waits for the disk.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DISK_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn checksum(body: &str) -> String {
     format!("{:016x}", xxh3_64(body.as_bytes()))
@@ -39,23 +38,18 @@ fn write(directory: &Path, texts: &Texts) -> io::Result<()> {
     }
     let (path, body) = (directory.join(FILE), serde_json::to_string(texts)?);
     fs::create_dir_all(directory)?;
-    let new = path.with_added_extension("new");
-    let mut options = File::options();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    let mut file = options.open(&new)?;
-    write!(file, "{}\n{body}", checksum(&body))?;
-    file.sync_all()?;
-    fs::rename(new, path)
+    let text = format!("{}\n{body}", checksum(&body));
+    atomic_file::replace(&path, Readers::Owner, |new| fs::write(new, text))
 }
 
 /// Writes one version at a time, so a disk that hangs holds up nothing else.
-pub struct Keeper {
+pub struct LastGoodWriter {
     wanted: watch::Sender<Texts>,
     tried: watch::Receiver<()>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Keeper {
+impl LastGoodWriter {
     pub fn start(directory: PathBuf) -> Self {
         let (wanted, mut versions) = watch::channel(Texts::default());
         let (has_tried, tried) = watch::channel(());
@@ -80,6 +74,6 @@ impl Keeper {
         self.tried.mark_unchanged();
         self.wanted.send_replace(texts);
         // It is still written when the disk is back.
-        let _ = timeout(PATIENCE, self.tried.changed()).await;
+        let _ = timeout(DISK_TIMEOUT, self.tried.changed()).await;
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use prometheus::Registry;
 
-use super::kept::{self, Keeper};
+use super::last_good::{self, LastGoodWriter};
 use super::{Embedding, Server};
 use crate::config::corefile::{self, Corefile, Files};
 use crate::config::{Config, ConfigError};
@@ -20,7 +20,7 @@ pub struct Loader {
     /// The one in use.
     corefile: Option<Corefile>,
     files: Files,
-    keeper: Option<Keeper>,
+    writer: Option<LastGoodWriter>,
 }
 
 impl Loader {
@@ -32,7 +32,7 @@ impl Loader {
             overrides,
             corefile: None,
             files: Files::default(),
-            keeper: None,
+            writer: None,
         }
     }
 
@@ -76,7 +76,7 @@ impl Loader {
     fn recall(&mut self) -> Option<Config> {
         let (path, texts) = (
             self.path.as_ref()?,
-            kept::read(&self.overrides.node.data_dir)?,
+            last_good::read(&self.overrides.node.data_dir)?,
         );
         let is_other = (self.corefile.as_ref()).is_none_or(|failed| failed.texts != texts);
         let corefile = Corefile::recall(path, &texts).ok().filter(|_| is_other)?;
@@ -95,9 +95,9 @@ impl Loader {
         if let Some(corefile) = &self.corefile
             && (is_mirrors || server.node.log.has_directory())
         {
-            let start = || Keeper::start(server.config.node.data_dir.clone());
-            let keeper = self.keeper.get_or_insert_with(start);
-            keeper.keep(corefile.texts.clone()).await;
+            let start = || LastGoodWriter::start(server.config.node.data_dir.clone());
+            let writer = self.writer.get_or_insert_with(start);
+            writer.keep(corefile.texts.clone()).await;
         }
     }
 

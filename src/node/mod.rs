@@ -5,7 +5,7 @@ mod alone;
 mod answering;
 mod claims;
 mod freshness;
-mod kept;
+mod last_good;
 mod leading;
 mod loader;
 mod log;
@@ -34,7 +34,7 @@ pub use open::max_watchers;
 pub use server::{Embedding, Server, check};
 
 use crate::config::{DomainsTls, NeedsPersistence};
-use crate::history::{self, History, Keeper};
+use crate::history::{self, History, HistoryWriter};
 use crate::kernel::Responder;
 use crate::metrics::ControlMetrics;
 use crate::model::{Label, MemberCluster, Name, Pod, SourceId};
@@ -85,13 +85,13 @@ pub struct Settings {
 
 impl Node {
     /// Has the history written to `directory` whenever the node has that for its log.
-    fn keep_history(self: &Arc<Self>, directory: &Path) -> io::Result<Option<Keeper>> {
+    fn keep_history(self: &Arc<Self>, directory: &Path) -> io::Result<Option<HistoryWriter>> {
         if self.history.is_none() && self.log.has_directory() {
             history::discard(directory)?;
         }
         let node = Arc::downgrade(self);
         let may_write = move || node.upgrade().is_some_and(|it| it.log.has_directory());
-        let start = |history| Keeper::start(history, directory, may_write);
+        let start = |history| HistoryWriter::start(history, directory, may_write);
         self.history.clone().map(start).transpose()
     }
 

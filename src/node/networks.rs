@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use kube::ResourceExt;
 use kube::core::{ApiResource, GroupVersionKind, Object};
 use kube::runtime::watcher::{self, Event};
@@ -41,6 +41,7 @@ const ABSENT_PAUSE: Duration = Duration::from_secs(300);
 /// A wider network is a mistake, and would open the server to much of the internet.
 const WIDEST_V4: u8 = 8;
 const WIDEST_V6: u8 = 32;
+const LINK_V6: u8 = 64;
 
 /// The fields of all three kinds that have addresses.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -77,14 +78,23 @@ fn networks_of(holder: &Holder) -> Vec<IpNet> {
         .status
         .iter()
         .flat_map(|status| status.addresses.iter().flatten());
-    let all = ranges.chain(addresses.filter_map(|each| each.address.as_ref()));
+    let addresses = addresses.flat_map(|each| network(each.address.as_ref()?).ok());
+    let all = ranges
+        .flat_map(|text| network(text))
+        .chain(addresses.map(with_its_link));
     let is_plausible = |each: &IpNet| match each {
         IpNet::V4(_) => each.prefix_len() >= WIDEST_V4,
         IpNet::V6(_) => each.prefix_len() >= WIDEST_V6,
     };
-    all.flat_map(|text| network(text))
-        .filter(is_plausible)
-        .collect()
+    all.filter(is_plausible).collect()
+}
+
+/// On EKS with IPv6, pods have public addresses in their node's subnet, and no object lists them.
+fn with_its_link(address: IpNet) -> IpNet {
+    match address {
+        IpNet::V6(it) => Ipv6Net::new_assert(it.addr(), LINK_V6).trunc().into(),
+        IpNet::V4(_) => address,
+    }
 }
 
 /// A server in a cluster with public addresses mostly has one itself.
@@ -98,7 +108,7 @@ fn has_address_outside(admitted: &[IpNet]) -> bool {
     addresses.any(|address| !admitted.iter().any(|each| each.contains(&address)))
 }
 
-struct Learner {
+struct NetworkWatcher {
     api: Arc<Api>,
     /// For each of [`KINDS`]. They stay through a failure.
     known: Mutex<[ByName; KINDS.len()]>,
@@ -116,16 +126,16 @@ pub async fn learn(
     if !has_address_outside(&admitted) {
         cluster.missed().await;
     }
-    let learner = Learner {
+    let networks = NetworkWatcher {
         api,
         known: Mutex::default(),
         cluster,
         count,
     };
-    join_all((0..KINDS.len()).map(|kind| learner.keep_following(kind))).await;
+    join_all((0..KINDS.len()).map(|kind| networks.keep_following(kind))).await;
 }
 
-impl Learner {
+impl NetworkWatcher {
     async fn keep_following(&self, kind: usize) {
         let [group, _, _, plural] = KINDS[kind];
         let (mut backoff, mut has_warned) = (Backoff::default(), false);

@@ -169,7 +169,8 @@ async fn notify(secondary: Secondary, zone: &Name) -> Result<(), NotifyError> {
         next = Instant::now() + ATTEMPT_TIME;
         let reply = timeout_at(next, exchange(&socket, &message)).await;
         outcome = reply.unwrap_or(Err(NotifyError::Silent));
-        if outcome.is_ok() {
+        // Any reply ends it (RFC 1996, section 3.6). A closed port does not, as a secondary may be starting.
+        if matches!(outcome, Ok(()) | Err(NotifyError::Rejected(_))) {
             break;
         }
     }

@@ -20,7 +20,7 @@ use super::starting::Starting;
 use super::{Log, Node, Settings, claims, notices, open};
 use crate::Error;
 use crate::config::{self, Config, ConfigError, NeedsPersistence, NodeConfig, Routes};
-use crate::history::Keeper;
+use crate::history::HistoryWriter;
 use crate::kernel::Responder;
 use crate::metrics::{ControlMetrics, server_label};
 use crate::model::{MemberCluster, SourceId};
@@ -57,7 +57,7 @@ pub struct Server {
     answering: Answering,
     dns: Option<DnsServer>,
     upstream_checks: Option<AbortOnDropHandle<()>>,
-    history_keeper: Option<Keeper>,
+    history_writer: Option<HistoryWriter>,
     _claim_warnings: AbortOnDropHandle<()>,
     notifier: Arc<Notifier>,
     notifying: Option<AbortOnDropHandle<()>>,
@@ -271,7 +271,7 @@ impl Server {
             sources: feeding,
             http_sockets: http,
             upstream_checks: None,
-            history_keeper: node.keep_history(&own.data_dir)?,
+            history_writer: node.keep_history(&own.data_dir)?,
             _claim_warnings: AbortOnDropHandle::new(tokio::spawn(claims::warn(Arc::clone(&node)))),
             notifying: notifier.start(&answering.blocks),
             notifier,
@@ -383,7 +383,7 @@ impl Server {
         }
         self.sources.abort();
         // While the directory is still this node's.
-        if let Some(keeper) = self.history_keeper {
+        if let Some(keeper) = self.history_writer {
             keeper.finish().await;
         }
         if let Ok(replica) = self.node.log.replica() {

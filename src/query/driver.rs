@@ -1,22 +1,19 @@
 //! The one driver: it takes a query through the plugins of its server block, and back out.
 
 use std::cmp::Reverse;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::{self, DNSClass, RecordType};
 use itertools::Itertools;
 
 use super::{
-    Answer, Block, BlockOptions, Cause, Client, Context, Origin, Outcome, Plugin, Question, Step,
-    is_transfer, proto_name,
+    Answer, Block, BlockOptions, Cause, Context, Origin, Outcome, Plugin, Question, Step,
+    is_transfer,
 };
 use crate::forward::Asking;
 use crate::metrics::{CacheUse, Responder};
 use crate::model::{BlockId, Name, NameRef};
-use crate::store::Reader;
 
 /// How many CNAME records one answer follows.
 pub(super) const MAX_CHAIN: u8 = 16;
@@ -40,7 +37,7 @@ pub struct Query<'a> {
     pub(super) place: usize,
     closest_zone: Option<ClosestZone>,
     /// How many lookups this one is nested in.
-    nesting: u8,
+    pub(super) nesting: u8,
 }
 
 /// What a plugin may change of a query for the plugins after it.
@@ -204,7 +201,7 @@ impl<'a> Query<'a> {
             self.place = place;
             if self.is_for(&**plugin) {
                 plugin.adjust(&self, &mut answer);
-                self.sign(&mut answer);
+                self.attribute(&mut answer);
             }
         }
         answer
@@ -244,7 +241,7 @@ impl<'a> Query<'a> {
                     }
                 }
             };
-            self.sign(&mut answer);
+            self.attribute(&mut answer);
             return match doubter {
                 Some(doubter) if answer.rcode != ResponseCode::NoError && !answer.is_dropped => {
                     Answer::server_failure(doubter).because(Cause::NOT_SYNCED)
@@ -322,65 +319,13 @@ impl<'a> Query<'a> {
     }
 
     /// Has an answer counted for the current plugin, unless it says whose it is.
-    fn sign(&self, answer: &mut Answer<'_>) {
+    fn attribute(&self, answer: &mut Answer<'_>) {
         if answer.responder == Responder::Unnamed {
             answer.responder = Responder::Plugin(self.place as u8);
             if !answer.is_conclusive() {
                 answer.cause.get_or_insert(Cause::PLUGIN);
             }
         }
-    }
-
-    /// The name that is looked up: absolute, and in lower case.
-    pub fn name(&self) -> rr::Name {
-        proto_name(self.name)
-    }
-
-    /// The type that is asked for.
-    pub fn record_type(&self) -> RecordType {
-        self.qtype
-    }
-
-    /// Whether this is a lookup on the way to another's answer, such as that of a CNAME record's
-    /// target. [`Plugin::adjust`](crate::Plugin::adjust) sees its records again in that answer.
-    pub fn is_nested(&self) -> bool {
-        self.nesting > 0
-    }
-
-    /// Whether the lookup will be made again, so that an answer so far may only stand in for one.
-    pub(crate) fn is_unfinished(&self) -> bool {
-        self.context.is_unfinished()
-    }
-
-    /// Whether the lookup is of a time in the past, from which no upstream's reply is kept.
-    pub(crate) fn is_past(&self) -> bool {
-        self.context.pipeline.is_past
-    }
-
-    /// The address that the query came to, which may be a wildcard.
-    pub(crate) fn listener(&self) -> Option<SocketAddr> {
-        self.context.pipeline.listener.get().copied()
-    }
-
-    pub(crate) fn view_name(&self) -> &'a str {
-        self.block.options.view_name()
-    }
-
-    /// Who is asking.
-    pub fn client(&self) -> Client<'a> {
-        Client(self.context)
-    }
-
-    /// Keeps the server from reusing the reply after `duration`. With zero, it is not cached.
-    pub fn cache_for(&self, duration: Duration) {
-        if let Some(until) = self.context.now.checked_add(duration) {
-            self.context.expire_at(until);
-        }
-    }
-
-    /// The records. The reply is outdated when any that were read here change.
-    pub(crate) fn store(&self) -> &'a Reader<'a> {
-        &self.context.store
     }
 
     /// How many labels the name has in front of the plugin's zone, if that is the closest zone.
@@ -452,14 +397,5 @@ impl<'a> Query<'a> {
         let block = self.context.block_for(question, class);
         self.context
             .look_up((question, class, block), origin, nesting)
-    }
-}
-
-impl std::fmt::Debug for Query<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Query")
-            .field("name", &self.name)
-            .field("record_type", &self.qtype)
-            .finish_non_exhaustive()
     }
 }

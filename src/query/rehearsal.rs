@@ -12,9 +12,9 @@ use crate::store::Snapshot;
 const MAX_WORK: usize = 256;
 
 /// The outside names that a rehearsal needs and the forwarder lacks.
-pub struct Lack(Arc<Forwarder>, Fetches);
+pub struct CacheMisses(Arc<Forwarder>, Fetches);
 
-impl Lack {
+impl CacheMisses {
     /// Returns whether the forwarder has kept them all, so that another rehearsal gets further.
     pub async fn fetch(self) -> bool {
         self.1.warm(&self.0).await
@@ -48,13 +48,13 @@ impl<'a> Context<'a> {
     }
 
     /// Fails if the lookup is unfinished, with what would let it go on, if anything would.
-    pub fn finished(&self) -> Result<(), Option<Lack>> {
+    pub fn finished(&self) -> Result<(), Option<CacheMisses>> {
         if !self.is_unfinished() {
             return Ok(());
         }
         let fetches = Some(self.fetches.take()).filter(Fetches::has_missing);
         let lack = self.pipeline.forwarder.clone().zip(fetches);
-        Err(lack.map(|(forwarder, fetches)| Lack(forwarder, fetches)))
+        Err(lack.map(|(forwarder, fetches)| CacheMisses(forwarder, fetches)))
     }
 
     pub fn outlook(&self) -> Option<Outlook> {

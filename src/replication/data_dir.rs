@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::format::{READABLE, VERSION};
 use super::marks::Marks;
+use crate::atomic_file::{self, Readers};
 
 const RELEASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 const LOCK: &str = "lock";
@@ -186,7 +187,7 @@ impl DataDir {
             _lock: take_lock(&self.path).or_else(|_| self._lock.try_clone())?,
         };
         directory.write_version()?;
-        directory.create(&self.database(), |new| {
+        atomic_file::replace(&self.database(), Readers::AsTheUmaskSays, |new| {
             write(new)?;
             // Without its marks the old database still opens, and with them the new one would not.
             unless_absent(fs::remove_file(self.path.join(COMMITTED)))
@@ -199,7 +200,7 @@ impl DataDir {
     }
 
     fn write_version(&self) -> io::Result<()> {
-        self.create(&self.path.join(FORMAT), |new| {
+        atomic_file::replace(&self.path.join(FORMAT), Readers::AsTheUmaskSays, |new| {
             fs::write(new, format!("{VERSION}\n"))
         })
     }
@@ -220,20 +221,6 @@ impl DataDir {
 
     pub fn database(&self) -> PathBuf {
         self.path.join(DATABASE)
-    }
-
-    /// Makes a file that, whenever the machine stops, is either absent or whole.
-    pub fn create(
-        &self,
-        path: &Path,
-        write: impl FnOnce(&Path) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let new = path.with_added_extension("new");
-        File::create(&new)?;
-        write(&new)?;
-        File::open(&new)?.sync_all()?;
-        fs::rename(&new, path)?;
-        File::open(&self.path)?.sync_all()
     }
 
     /// One that cannot be removed only takes room, and is tried again after the next snapshot.

@@ -11,13 +11,13 @@ use crate::state::State;
 
 /// How far behind a node gets before it follows a source alone, at least. With the jitter, that
 /// leaves it over two seconds to list before a change is eight seconds old.
-pub(super) const PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const DETACH_DELAY: Duration = Duration::from_secs(4);
 pub(super) const JITTER: Duration = Duration::from_millis(1500);
 /// After a start it waits less: it may have been detached before, and then what it has stored is
 /// older than what it served.
-pub(super) const PATIENCE_AT_START: Duration = Duration::from_secs(1);
+pub(super) const DELAY_AT_START: Duration = Duration::from_secs(1);
 /// The same while a leader is bringing it up to date.
-const PATIENCE_AT_START_WITH_LEADER: Duration = Duration::from_millis(2500);
+const DELAY_AT_START_WITH_LEADER: Duration = Duration::from_millis(2500);
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// Once the log keeps up again, how long a change is held so that the log can draw level. Otherwise,
 /// under constant changes, the log would always be a moment behind.
@@ -77,11 +77,11 @@ impl Replica {
     /// Whether the log has left this node behind for too long.
     pub fn is_overdue(&self, Patience(jitter): Patience) -> bool {
         let at_start = || match self.has_leader() {
-            true => PATIENCE_AT_START_WITH_LEADER,
-            false => PATIENCE_AT_START,
+            true => DELAY_AT_START_WITH_LEADER,
+            false => DELAY_AT_START,
         };
         match self.behind() {
-            Some(behind) => behind >= PATIENCE + jitter,
+            Some(behind) => behind >= DETACH_DELAY + jitter,
             None => self.core.opened_at.elapsed() >= at_start() + jitter / 2,
         }
     }

@@ -52,7 +52,7 @@ impl From<Position> for types::LogId {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Vote {
     term: u64,
     candidate: NodeId,

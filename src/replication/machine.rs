@@ -19,7 +19,7 @@ use crate::state::{LogFeed, State};
 
 /// What queries see is first put on disk, so that a restart serves no less, unless the disk takes
 /// longer than this.
-const DISK_PATIENCE: Duration = Duration::from_millis(250);
+const DISK_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Machine {
     disk: Arc<Disk>,
@@ -52,7 +52,7 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
-        self.disk.backlog.drain_within(DISK_PATIENCE).await;
+        self.disk.backlog.drain_within(DISK_TIMEOUT).await;
         while let Some((entry, responder)) = entries.try_next().await? {
             let command = match entry.payload {
                 EntryPayload::Blank => None,
@@ -92,7 +92,7 @@ impl RaftStateMachine<Types> for Machine {
             };
             disk.save_snapshot(head, &records).map(|()| records)
         };
-        let records = self.disk.run(load).await?;
+        let records = after_the_log(&self.disk, load).await?;
         self.meta = meta.clone();
         let index = meta.last_log_id.map_or(0, |id| id.index);
         self.feed.install(index, records, self.lists_this_node());
@@ -106,6 +106,16 @@ impl RaftStateMachine<Types> for Machine {
         let meta = head.try_into()?;
         Ok(Some(Snapshot { meta, snapshot }))
     }
+}
+
+/// Saves a snapshot once the log's queued changes are written. If a crash left the snapshot without a
+/// truncation that came before it, raft would refuse the log as corrupted.
+async fn after_the_log(
+    disk: &Arc<Disk>,
+    save: impl FnOnce(&Disk) -> Result<Records, redb::Error> + Send + 'static,
+) -> io::Result<Records> {
+    disk.backlog.drain().await?;
+    disk.run(save).await
 }
 
 pub struct Builder {
@@ -122,7 +132,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let save = move |disk: &Disk| disk.save_snapshot(head, &records).map(|()| records);
         Ok(Snapshot {
             meta: self.meta.clone(),
-            snapshot: Contents::Memory(self.disk.run(save).await?),
+            snapshot: Contents::Memory(after_the_log(&self.disk, save).await?),
         })
     }
 }

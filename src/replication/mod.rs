@@ -217,7 +217,8 @@ impl Replica {
         tasks.spawn(Arc::clone(&core).watch_health());
         tasks.spawn(compaction::run(core.raft.clone(), Arc::clone(&core.disk)));
         if let Some(peering) = peering {
-            let door = peer::Door::new(peering.tls, Some(Arc::clone(&core)), peering.followers);
+            let door =
+                peer::PeerListener::new(peering.tls, Some(Arc::clone(&core)), peering.followers);
             tasks.spawn(door.serve(peering.listener));
             tasks.spawn(membership::announce(Arc::clone(&core), peering.join));
             tasks.spawn(membership::tend(Arc::clone(&core), peering.learner_timeout));
@@ -313,6 +314,7 @@ impl Replica {
             }
         }
         let stop = async {
+            self.core.peers.stopped.cancel();
             if let Err(error) = raft.shutdown().await {
                 tracing::warn!(%error, "the log did not stop cleanly");
             }
@@ -333,12 +335,12 @@ fn config() -> Config {
         heartbeat_interval: 150,
         election_timeout_min: 600,
         election_timeout_max: 900,
-        // A follower whose disk was put back from a copy must catch up, not stop the leader.
+        // A follower whose disk was put back from a copy must catch up, which needs its progress reset.
         allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         // A leader that can send but not receive would otherwise keep the others from electing.
         quorum_loss_probe_interval: Some(3000),
-        // A restored leader would skip the election, and with it the signal to start the sources.
+        // A restored leader would call an election without a pre-vote, and depose a sound successor.
         enable_leader_restore: Some(false),
         // openraft counts entries, which differ in size a thousandfold. See `compaction`.
         snapshot_policy: SnapshotPolicy::Never,

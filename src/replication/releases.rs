@@ -13,12 +13,12 @@ use super::types::Member;
 use super::{Core, lock};
 
 /// For so long after an earlier release has asked to join, zones stay whole. It asks again far sooner.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HOLD_TIME: Duration = Duration::from_secs(60);
 
 impl Core {
     /// On the leader. It is `None` while some member has not answered.
     pub(super) fn takes_zone_pages(&self) -> Option<bool> {
-        if lock(&self.earlier_release_asked_at).is_some_and(|at| at.elapsed() < PATIENCE) {
+        if lock(&self.earlier_release_asked_at).is_some_and(|at| at.elapsed() < HOLD_TIME) {
             return Some(false);
         }
         let members = self.metrics().membership_config;

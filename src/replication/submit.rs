@@ -12,11 +12,11 @@ use crate::model::{Batch, Change, Command};
 use crate::store::Domains;
 
 /// Long enough for an election.
-const PATIENCE: Duration = Duration::from_secs(5);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const APPLY_POLL: Duration = Duration::from_millis(1);
 /// A read is better given a little stale than late.
-const READ_PATIENCE: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SubmitError {
@@ -104,7 +104,7 @@ impl Replica {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        timeout(PATIENCE, attempts)
+        timeout(WRITE_TIMEOUT, attempts)
             .await
             .map_err(|_| SubmitError::NoQuorum)
     }
@@ -112,7 +112,7 @@ impl Replica {
     /// The same if there is a quorum, and otherwise it soon returns.
     pub async fn try_to_catch_up(&self) {
         if self.core.has_leader() {
-            let _ = timeout(READ_PATIENCE, self.core.commit_there(None)).await;
+            let _ = timeout(READ_TIMEOUT, self.core.commit_there(None)).await;
         }
     }
 
@@ -122,7 +122,7 @@ impl Replica {
         if self.core.stores_nowhere() {
             return Err(SubmitError::NoStorage);
         }
-        let outcome = timeout(PATIENCE, self.core.commit_there(Some(batch))).await;
+        let outcome = timeout(WRITE_TIMEOUT, self.core.commit_there(Some(batch))).await;
         let outcome = outcome.unwrap_or(Err(AttemptError::Timeout));
         outcome.map_err(SubmitError::Unconfirmed)
     }

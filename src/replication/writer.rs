@@ -180,3 +180,29 @@ fn finish(disk: &Disk, works: Vec<Work>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use openraft::storage::RaftStateMachine;
+
+    use super::*;
+    use crate::replication::machine::Machine;
+    use crate::replication::snapshot::Contents;
+    use crate::state::State;
+
+    #[tokio::test]
+    async fn no_snapshot_is_saved_before_the_logs_queued_changes() {
+        let disk = Arc::new(Disk::in_memory().unwrap());
+        let mut machine = Machine::new(Arc::clone(&disk), State::new(Default::default()));
+        // No thread takes this work.
+        (disk.backlog.0).send_modify(|queue| queue.waiting.push_back((Instant::now(), 0)));
+        let (meta, contents) = (Default::default(), Contents::Memory(Default::default()));
+        let install = machine.install_snapshot(&meta, contents);
+        assert!(
+            tokio::time::timeout(Duration::from_millis(300), install)
+                .await
+                .is_err()
+        );
+        assert!(disk.snapshot_head().unwrap().is_none());
+    }
+}

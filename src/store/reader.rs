@@ -8,9 +8,9 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::details::Subject;
-use super::sight::Sight;
 use super::stamps::{Basis, Place, Slot, Topic};
 use super::view::{ByName, ByNamespaceAndName, Path, View};
+use super::visibility::Visibility;
 use super::{Lack, Member, PodRef, Rules, Service, ServiceRef, Store, Synced, ZoneIndex};
 use crate::model::{
     Aspect, Cluster, DomainEntry, Fact, Label, NameRef, ObjectId, ObjectKey, Platform, ServiceKey,
@@ -68,7 +68,7 @@ pub struct Reader<'a> {
     view: &'a View,
     read: RefCell<SmallVec<[Slot; 4]>>,
     lack: RefCell<Option<Lack>>,
-    pub(super) sight: Option<Sight<'a>>,
+    pub(super) sight: Option<Visibility<'a>>,
 }
 
 impl<'a> Reader<'a> {

@@ -12,7 +12,7 @@ use crate::model::{Cluster, Label, ObjectKey, SourceId};
 /// A reply that shows more hidden namespaces than this is not reused.
 const MAX_SHOWN: usize = 8;
 
-pub(super) struct Sight<'a> {
+pub(super) struct Visibility<'a> {
     viewer: Viewer<'a>,
     /// Otherwise it only notes what it would withhold.
     withholds: bool,
@@ -37,7 +37,7 @@ pub struct Withheld {
     pub by: Option<Arc<Annotated>>,
 }
 
-impl Sight<'_> {
+impl Visibility<'_> {
     fn withhold(&self, namespace: &[u8], by: Option<&Arc<Annotated>>) -> bool {
         let mut seen = self.seen.borrow_mut();
         seen.is_personal = true;
@@ -62,7 +62,7 @@ impl Sight<'_> {
 impl<'a> Reader<'a> {
     /// The same reader for one client. Unless it `withholds`, it only notes what it would.
     pub fn seen_by(mut self, viewer: Viewer<'a>, withholds: bool) -> Self {
-        self.sight = Some(Sight {
+        self.sight = Some(Visibility {
             viewer,
             withholds,
             seen: RefCell::default(),

@@ -1,6 +1,5 @@
-//! The hickory `RequestHandler`: checks a request, has it resolved, and builds the reply.
+//! Checks a request, has it resolved, and builds the reply.
 
-use std::any::Any;
 use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
@@ -10,19 +9,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use hickory_server::net::runtime::{Time, TokioTime};
+use hickory_server::net::runtime::TokioTime;
 use hickory_server::net::xfer::Protocol;
-use hickory_server::proto::op::{
-    Header, HeaderCounts, MessageType, Metadata, OpCode, ResponseCode,
-};
+use hickory_server::proto::op::{Header, MessageType, Metadata, OpCode, ResponseCode};
 use hickory_server::proto::rr::{DNSClass, RecordType};
 use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder};
-use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseInfo};
+use hickory_server::server::{Request, RequestHandler};
 use hickory_server::zone_handler::Queries;
 
 use super::Listener;
 use super::capture::Capture;
-use super::udp::Places;
+use super::udp::ClientQuota;
 use crate::cache::{self, Served};
 use crate::listen::ListenerOptions;
 use crate::metrics::{Exchange, Responder, SharedSeries, Transport};
@@ -55,7 +52,7 @@ pub struct Handler {
     /// It is `None` in a program that has its own listeners.
     address: Option<SocketAddr>,
     pub(super) options: ListenerOptions,
-    pub(super) udp_waiting: Arc<Places>,
+    pub(super) udp_waiting: Arc<ClientQuota>,
     /// For UDP and TCP, by block. Most stub domains are never asked for, and so have none.
     series: Box<[OnceLock<[SharedSeries; 2]>]>,
     /// Whose turn it is, by a hash of the question. With one counter for all questions, a client
@@ -77,7 +74,7 @@ impl Handler {
         let handler = Self {
             address,
             options: ListenerOptions::default(),
-            udp_waiting: Places::new(MAX_UDP_WAITING + forwarded),
+            udp_waiting: ClientQuota::new(MAX_UDP_WAITING + forwarded),
             series: blocks.map(|_| OnceLock::new()).collect(),
             turns: (0..ROTATION_SLOTS).map(|_| AtomicUsize::new(0)).collect(),
             hasher: Default::default(),
@@ -298,7 +295,7 @@ impl Handler {
         Some(self.respond_in_block(request).await?.0)
     }
 
-    async fn respond_in_block(&self, request: &Request) -> Option<(Reply, BlockId)> {
+    pub(super) async fn respond_in_block(&self, request: &Request) -> Option<(Reply, BlockId)> {
         let (started, name) = (Instant::now(), asked_name(&request.queries));
         let client = self.client_of(request).counted(&self.pipeline, started);
         let question = question(request, name.as_ref());
@@ -393,49 +390,6 @@ impl Handler {
     }
 }
 
-#[async_trait::async_trait]
-impl RequestHandler for Handler {
-    async fn handle_request<R: ResponseHandler, T: Time>(
-        &self,
-        request: &Request,
-        mut response_handle: R,
-    ) -> ResponseInfo {
-        let summary = |metadata| {
-            ResponseInfo::from(Header {
-                metadata,
-                counts: HeaderCounts::default(),
-            })
-        };
-        let Some((reply, block)) = self.respond_in_block(request).await else {
-            let mut metadata = Metadata::response_from_request(&request.metadata);
-            metadata.response_code = ResponseCode::Refused;
-            return summary(metadata);
-        };
-        let summary = summary(reply.metadata);
-
-        // Only a sound question is echoed: the rest could be large, or point at nothing.
-        let blank = asked_name(&request.queries)
-            .is_none()
-            .then(no_queries)
-            .flatten();
-        let queries = blank.as_ref().unwrap_or(&request.queries);
-        // hickory's response type cannot carry a large reply's denser encoding; our own can.
-        let own = (&response_handle as &dyn Any).downcast_ref::<Capture>();
-        own.map(|capture| capture.block().set(block));
-        let sent = if let Some(capture) = own.filter(|_| reply.is_large()) {
-            let bytes = reply.encode(queries, capture.name()).map_err(Into::into);
-            bytes.map(|bytes| capture.put(bytes)).map(|()| summary)
-        } else {
-            response_handle.send_response(reply.message(queries)).await
-        };
-        sent.unwrap_or_else(|error| {
-            self.pipeline.metrics.dropped_unsent.inc();
-            tracing::debug!(client = %request.src(), %error, "cannot send a reply");
-            summary
-        })
-    }
-}
-
 /// The name in the only question, unless it is compressed: it could only point into the header.
 pub(super) fn asked_name(queries: &Queries) -> Option<Name> {
     let length = queries.as_bytes().len();
@@ -443,7 +397,7 @@ pub(super) fn asked_name(queries: &Queries) -> Option<Name> {
     Name::from_wire(wire).ok().filter(|_| queries.len() == 1)
 }
 
-fn no_queries() -> Option<Queries> {
+pub(super) fn no_queries() -> Option<Queries> {
     Queries::read(&mut BinDecoder::new(&[]), 0).ok()
 }
 

@@ -9,6 +9,7 @@ mod capture;
 #[allow(clippy::unwrap_used)]
 pub mod fuzz;
 mod handler;
+mod hickory;
 mod https;
 mod metered;
 mod streams;

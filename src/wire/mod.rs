@@ -6,7 +6,7 @@ mod rdata;
 use std::ops::Range;
 
 pub use cause::{Cause, OPTION_EXTENDED_ERROR};
-pub use rdata::spell_out;
+pub use rdata::{spell_out, with_lower_names};
 
 pub const HEADER_LEN: usize = 12;
 /// The type and class that follow a question's name.
@@ -84,6 +84,15 @@ pub fn type_at(message: &[u8], at: usize) -> Option<u16> {
 /// Where the TTL is of the record that starts at `at`.
 pub fn ttl_place(message: &[u8], at: usize) -> Option<usize> {
     Some(skip_name(message, at)? + 4)
+}
+
+/// Each record's TTL, and where it is. An OPT record has none.
+pub fn ttls(message: &[u8]) -> impl Iterator<Item = (usize, u32)> {
+    let timed = records(message).filter(|it| type_at(message, it.start) != Some(TYPE_OPT));
+    timed.filter_map(|record| {
+        let at = ttl_place(message, record.start)?;
+        Some((at, u32::from_be_bytes(*message.get(at..)?.first_chunk()?)))
+    })
 }
 
 /// Where each record is, in all sections, up to the first that is not whole.

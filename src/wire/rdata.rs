@@ -7,6 +7,25 @@ use hickory_server::proto::serialize::binary::{BinDecodable, BinDecoder};
 /// compressed (RFC 3597, section 4): their pointers would mean nothing in our message.
 /// Returns `None` if the data lacks its names, or goes on where a name must be last.
 pub fn spell_out(decoder: &mut BinDecoder<'_>, code: u16, end: usize) -> Option<Vec<u8>> {
+    spell(decoder, code, end, |byte| *byte)
+}
+
+/// The same for data that stands alone, with its names in lower case.
+pub fn with_lower_names(data: &[u8], code: u16) -> Option<Vec<u8>> {
+    spell(
+        &mut BinDecoder::new(data),
+        code,
+        data.len(),
+        u8::to_ascii_lowercase,
+    )
+}
+
+fn spell(
+    decoder: &mut BinDecoder<'_>,
+    code: u16,
+    end: usize,
+    letter: impl Fn(&u8) -> u8,
+) -> Option<Vec<u8>> {
     // Bytes, then strings, then names, then the rest.
     let (fixed, strings, names) = match code {
         // NS, MD, MF, CNAME, MB, MG, MR, PTR, NXT, DNAME
@@ -31,7 +50,7 @@ pub fn spell_out(decoder: &mut BinDecoder<'_>, code: u16, end: usize) -> Option<
     for _ in 0..names {
         for label in Name::read(decoder).ok()?.iter() {
             data.push(label.len() as u8);
-            data.extend(label);
+            data.extend(label.iter().map(&letter));
         }
         data.push(0);
     }

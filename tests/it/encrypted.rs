@@ -195,7 +195,11 @@ fn https_takes_get_and_post_with_or_without_a_certificate() {
                 URL_SAFE_NO_PAD.encode(packet(name))
             )
         };
-        for (name, outcome, age) in [(NAME, ANSWER, 300), ("no.corp.example", "NXDOMAIN", 60)] {
+        for (name, outcome, age) in [
+            (NAME, ANSWER, 300),
+            ("no.corp.example", "NXDOMAIN", 60),
+            ("t.test", "NXDOMAIN", 7),
+        ] {
             let (head, body) = http(stream, &get(name), b"");
             assert_eq!(describe(&Message::from_vec(&body).unwrap()), outcome);
             assert!(head.contains("content-type: application/dns-message\r"));
@@ -215,6 +219,9 @@ fn https_takes_get_and_post_with_or_without_a_certificate() {
         }
     }
     let ((home, authority), acl) = (home(), "acl drop.example {; drop; }");
+    let acl = format!(
+        "{acl}; template IN A t.test {{; rcode NXDOMAIN; authority \"t.test. 600 SOA a. b. 1 2 3 4 7\"; }}"
+    );
     let server = home.serve_corefile(
         &(block("https://.", &format!("{TLS}; {acl}"))
             + &block("https://.:0", &format!("bind 127.0.0.2; {acl}"))),

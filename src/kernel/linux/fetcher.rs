@@ -10,7 +10,7 @@ use quick_cache::unsync::Cache;
 use tokio::runtime::Handle;
 
 use super::layout::{Audience, Question};
-use crate::query::Lack;
+use crate::query::CacheMisses;
 
 const MAX_IN_FLIGHT: usize = 256;
 const MAX_IN_FLIGHT_PER_INTERFACE: usize = 32;
@@ -73,7 +73,12 @@ impl Fetcher {
     }
 
     /// Does nothing if that would pass a limit. `rounds` fetches were made for the question before.
-    pub fn start(&mut self, (question, rounds): (Question, u8), lack: Lack, runtime: &Handle) {
+    pub fn start(
+        &mut self,
+        (question, rounds): (Question, u8),
+        lack: CacheMisses,
+        runtime: &Handle,
+    ) {
         let (hash, now) = (question.hash(self.seed, Audience::NONE), Instant::now());
         let share = self.shares.entry(question.sender.interface);
         let share = share.or_insert(Share {

@@ -26,7 +26,7 @@ pub const COUNTING: Duration = Duration::from_millis(100);
 /// How often clients' routes are looked up again, and idle replies are removed.
 const REVIEW: Duration = Duration::from_secs(10);
 
-pub struct Learner {
+pub struct CacheFiller {
     questions: RingBuf<MapData>,
     samples: RingBuf<MapData>,
     totals: PerCpuArray<MapData, [u64; 2]>,
@@ -38,7 +38,7 @@ pub struct Learner {
     reviewed: Instant,
 }
 
-impl Learner {
+impl CacheFiller {
     pub fn new(feeds: Feeds, seed: u64, locate: Locate, metrics: Metrics) -> Self {
         Self {
             questions: feeds.questions,

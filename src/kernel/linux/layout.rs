@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-use crate::cache::{MAX_REPLICA_BYTES, Replica};
+use crate::cache::{ExportedReply, MAX_REPLICA_BYTES};
 use crate::query::Reach;
 use crate::store::Basis;
 use crate::top::Weight;
@@ -177,10 +177,10 @@ pub fn client_record(
 /// `turn` says which address comes first next. It is `None` if the reply does not fit in a record.
 pub fn reply_record(
     (question, audience): (&Question, Audience),
-    replica: &Replica,
+    replica: &ExportedReply,
     (epoch, turn): (u64, u64),
 ) -> Option<Vec<u64>> {
-    let Replica {
+    let ExportedReply {
         shape,
         countdowns,
         dependencies: on,

@@ -3,14 +3,14 @@
 mod clients;
 mod control;
 mod fetcher;
+mod filler;
 mod interfaces;
 mod layout;
-mod learner;
 mod memory;
 mod netlink;
 mod program;
 mod replies;
-mod shelf;
+mod slots;
 mod table;
 
 use std::sync::Arc;
@@ -27,8 +27,8 @@ pub use control::Control;
 
 use super::Shared;
 use crate::query::Pipeline;
+use filler::{COUNTING, CacheFiller};
 use interfaces::Interfaces;
-use learner::{COUNTING, Learner};
 use program::{Maps, Program, Refusal};
 
 /// How long the program goes on answering after the server last showed that it works.
@@ -128,7 +128,7 @@ fn run(shared: &Arc<Shared>, changes: Option<Handle>) -> Result<(), Refusal> {
         thread.spawn(work).map(|_| locate)
     };
     let locate = follow().map_err(|error| Refusal::of(&error))?;
-    let mut learner = Learner::new(feeds, control.seed(), locate, shared.metrics.clone());
+    let mut learner = CacheFiller::new(feeds, control.seed(), locate, shared.metrics.clone());
     let mut pulse = Pulse {
         sent: Instant::now(),
         echo: None,

@@ -15,7 +15,7 @@ const ROUTE_LEN: usize = 12;
 /// The kernel sends no more at once.
 const BUFFER_BYTES: usize = 32 << 10;
 /// The longest wait for a reply, or for news.
-const PATIENCE: Duration = Duration::from_millis(500);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Link {
@@ -82,7 +82,7 @@ impl Netlink {
     pub fn open() -> io::Result<Self> {
         // The default protocol is that of routes and links.
         let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::DGRAM, None)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         Ok(Self {
             socket,
             buffer: vec![0; BUFFER_BYTES],

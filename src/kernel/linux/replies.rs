@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::Epoch;
 use super::layout::{Audience, Question, Sample, reply_record};
 use super::table::{Hits, Records, Table};
-use crate::cache::Replica;
+use crate::cache::ExportedReply;
 use crate::metrics::{Exchange, Shard, Transport};
 use crate::model::BlockId;
 use crate::query::{Counts, Pipeline};
@@ -86,7 +86,7 @@ impl Replies {
         Arc::clone(self.series.1.entry(block.0).or_insert_with(new))
     }
 
-    pub fn put(&mut self, asked: (Question, Audience), replica: Replica, epoch: &Epoch) {
+    pub fn put(&mut self, asked: (Question, Audience), replica: ExportedReply, epoch: &Epoch) {
         let ((question, audience), now) = (asked, Instant::now());
         let hash = question.hash(epoch.seed, audience);
         let earlier = self.table.shelf.find(hash);

@@ -17,7 +17,7 @@ pub struct Row<T> {
     pub value: T,
 }
 
-pub struct Shelf<T> {
+pub struct SlotTable<T> {
     capacity: usize,
     rows: Vec<Option<Row<T>>>,
     free: Vec<u32>,
@@ -26,7 +26,7 @@ pub struct Shelf<T> {
     by_owner: HashMap<u32, VecDeque<u32>>,
 }
 
-impl<T> Shelf<T> {
+impl<T> SlotTable<T> {
     pub fn new(capacity: usize) -> Self {
         Self {
             capacity,
@@ -117,7 +117,7 @@ impl<T> Shelf<T> {
 mod tests {
     use super::*;
 
-    fn held(shelf: &Shelf<u64>, hashes: std::ops::Range<u64>) -> usize {
+    fn held(shelf: &SlotTable<u64>, hashes: std::ops::Range<u64>) -> usize {
         hashes
             .filter(|hash| shelf.find(*hash).is_some_and(|it| it.1 == hash))
             .count()
@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_flood_pushes_out_only_its_own_interfaces_unused_records() {
-        let mut shelf = Shelf::new(100);
+        let mut shelf = SlotTable::new(100);
         (0..30).for_each(|hash| _ = shelf.put(hash, 1, hash));
         for hash in 1000..9000 {
             shelf.put(hash, 2, hash);
@@ -139,7 +139,7 @@ mod tests {
 
     #[test]
     fn the_places_of_removed_records_are_used_before_any_record_is_pushed_out() {
-        let mut shelf = Shelf::new(10);
+        let mut shelf = SlotTable::new(10);
         (0..10).for_each(|hash| _ = shelf.put(hash, 1, hash));
         assert_eq!(shelf.remove(|value| *value >= 7), [7, 8, 9]);
         (10..13).for_each(|hash| _ = shelf.put(hash, 2, hash));

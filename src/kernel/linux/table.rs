@@ -9,7 +9,7 @@ use aya::maps::{HashMap, MapData};
 
 use super::layout::HEAD_WORDS;
 use super::memory::Memory;
-use super::shelf::{Row, Shelf};
+use super::slots::{Row, SlotTable};
 
 /// The program's array of records, and its map from their hashes to their places.
 pub struct Records {
@@ -52,12 +52,12 @@ impl Records {
 
 pub struct Table<T> {
     records: Records,
-    pub shelf: Shelf<T>,
+    pub shelf: SlotTable<T>,
 }
 
 impl<T> Table<T> {
     pub fn new(records: Records) -> Self {
-        let shelf = Shelf::new(records.memory.as_ref().len() / records.words);
+        let shelf = SlotTable::new(records.memory.as_ref().len() / records.words);
         Self { records, shelf }
     }
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::{VerifierBuilderError, WebPkiClientVerifier};
-use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use rustls::{DigitallySignedStruct, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::config::describe_tls_error;
 use crate::pem;
-use crate::trust::Authorities;
+use crate::trust::{self, Authorities};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -64,16 +64,13 @@ impl ServerTls {
 
 /// If it `verifies`, it trusts the authorities that the system does now.
 pub fn connector(verifies: bool) -> Result<TlsConnector, TlsError> {
-    let builder = ClientConfig::builder_with_provider(pem::provider())
-        .with_safe_default_protocol_versions()?;
     let verifier = if verifies {
-        let authorities = Authorities::new(rustls_native_certs::load_native_certs().certs);
+        let authorities = Authorities::of_the_system();
         authorities.ok_or(TlsError::NoAuthority)?.of_servers()?
     } else {
         Arc::new(SkipVerify)
     };
-    let builder = (builder.dangerous()).with_custom_certificate_verifier(verifier);
-    Ok(Arc::new(builder.with_no_client_auth()).into())
+    Ok(Arc::new(trust::client(verifier)?.with_no_client_auth()).into())
 }
 
 /// Takes any certificate. A signature by an unknown key proves nothing, so those are not checked

@@ -2,22 +2,7 @@
 
 use hickory_server::proto::op::ResponseCode;
 
-use crate::config::Diagnostic;
-use crate::config::corefile::Word;
 use crate::query::{Answer, Cause};
-
-/// The codes that fit in a header, by their numbers.
-const CODES: [&str; 11] = [
-    "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "YXDOMAIN", "YXRRSET",
-    "NXRRSET", "NOTAUTH", "NOTZONE",
-];
-
-pub fn response_code(word: &Word) -> Result<ResponseCode, Diagnostic> {
-    let name = word.text.to_ascii_uppercase().replace("NOTIMPL", "NOTIMP");
-    let number = CODES.iter().position(|each| *each == name);
-    let number = number.ok_or_else(|| word.unknown("response code", &CODES))?;
-    Ok(ResponseCode::from_low(number as u8))
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Next {

@@ -6,7 +6,6 @@ use hickory_server::proto::op::ResponseCode;
 use rustls::pki_types::ServerName;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::next::response_code;
 use super::{Rule, Settings, upstreams};
 use crate::config::corefile::{Line, Parser, Word, name, zones};
 use crate::config::values::{duration, file_text};
@@ -17,6 +16,7 @@ use crate::forward::{
 };
 use crate::model::{Name, Zones};
 use crate::pem;
+use crate::plugins::text::response_code;
 
 const OPTIONS: &str = "except force_tcp prefer_udp max_concurrent policy tls tls_servername protocol \
     read_timeout health_check max_fails expire max_age max_idle_conns max_connect_attempts next \

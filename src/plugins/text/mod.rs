@@ -1,7 +1,7 @@
 //! Names, types, classes and codes as the text that a Corefile's rules are about.
 
-mod clue;
 mod pattern;
+mod prefilter;
 
 use std::str::FromStr;
 

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::clue::Clue;
+use super::prefilter::Prefilter;
 use crate::model::NameRef;
 
 /// The longest expression, which is also CoreDNS's, and the most that it may take once compiled.
@@ -28,7 +28,7 @@ pub struct Pattern {
     /// As it was written.
     pub text: String,
     regex: Regex,
-    clue: Clue,
+    clue: Prefilter,
 }
 
 /// Whether `rest`, which follows a `{`, makes that a count such as `{2,5}`.
@@ -120,7 +120,7 @@ impl FromStr for Pattern {
         Ok(Self {
             text: text.into(),
             regex,
-            clue: Clue::of(&expression),
+            clue: Prefilter::of(&expression),
         })
     }
 }

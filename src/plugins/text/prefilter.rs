@@ -10,7 +10,7 @@ use crate::model::NameRef;
 /// Only letters count, because they alone are the same in a name's text as on the wire: a digit may
 /// be part of a `\DDD`. Without any, every name has the clue.
 #[derive(Debug, Clone)]
-pub struct Clue(Box<Finder<'static>>);
+pub struct Prefilter(Box<Finder<'static>>);
 
 /// The longest run of letters that is in every text which `part` matches.
 fn required(part: &Hir) -> Option<&[u8]> {
@@ -26,7 +26,7 @@ fn required(part: &Hir) -> Option<&[u8]> {
     }
 }
 
-impl Clue {
+impl Prefilter {
     /// `expression` is in the syntax of the `regex` crate.
     pub fn of(expression: &str) -> Self {
         let mut parser = ParserBuilder::new().unicode(false).utf8(false).build();

@@ -20,7 +20,7 @@ enum Identity {
 
 /// It is for one pipeline, as the trusted networks are that one's.
 #[derive(Default)]
-pub struct Acquaintances(HashMap<IpAddr, (Identity, Basis)>);
+pub struct IdentityCache(HashMap<IpAddr, (Identity, Basis)>);
 
 fn identify(client: IpAddr, pipeline: &Pipeline, snapshot: &Snapshot<'_>) -> (Identity, Basis) {
     let identity = match pipeline.clients.viewer(client, snapshot) {
@@ -33,7 +33,7 @@ fn identify(client: IpAddr, pipeline: &Pipeline, snapshot: &Snapshot<'_>) -> (Id
     (identity, reader.basis())
 }
 
-impl Acquaintances {
+impl IdentityCache {
     /// Who the client is in `snapshot`. It is `None` without isolation.
     #[inline]
     pub fn viewer(

@@ -1,15 +1,15 @@
 //! What isolation adds to a lookup, besides the store's [hiding of names](crate::store::Reader):
 //! limits on outside names, care for pods that the index lacks, counters, the log and the trace.
 
-mod acquaintances;
 mod conditions;
+mod identities;
 mod newcomers;
 mod refusals;
 
 use hickory_server::proto::op::ResponseCode;
 
-pub use acquaintances::Acquaintances;
 pub use conditions::Conditions;
+pub use identities::IdentityCache;
 pub(super) use newcomers::Wait;
 
 use super::{Answer, Cause, Context, Origin, Query, Step};

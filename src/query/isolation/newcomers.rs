@@ -15,7 +15,7 @@ use crate::model::Timestamp;
 use crate::store::{Snapshot, Store, Viewer};
 
 /// From an address's first denial. Resolvers give up on a query after 5 s.
-const PATIENCE: Duration = Duration::from_secs(4);
+const HOLD_TIMEOUT: Duration = Duration::from_secs(4);
 /// Further queries get their denial at once.
 const MAX_WAITING: usize = 512;
 const MAX_REMEMBERED: usize = 4096;
@@ -59,7 +59,7 @@ impl Newcomers {
         };
         Some(Wait {
             client,
-            until: Some(since + PATIENCE).filter(|until| now < *until)?,
+            until: Some(since + HOLD_TIMEOUT).filter(|until| now < *until)?,
             _place: Arc::clone(&self.places).try_acquire_owned().ok()?,
         })
     }

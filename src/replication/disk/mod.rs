@@ -26,6 +26,7 @@ use super::format::{Entry, Position, Vote, decode};
 use super::marks::Marks;
 use super::types::{GroupId, NodeId};
 use super::writer::Backlog;
+use crate::atomic_file::{self, Readers};
 use crate::model::encode;
 
 type Table = TableDefinition<'static, u64, &'static [u8]>;
@@ -125,7 +126,9 @@ impl Disk {
             return Ok(None);
         };
         let path = directory.path().join(name);
-        directory.create(&path, |new| write(File::create(new)?))?;
+        atomic_file::replace(&path, Readers::AsTheUmaskSays, |new| {
+            write(File::create(new)?)
+        })?;
         Ok(Some(path))
     }
 

@@ -10,6 +10,7 @@ use redb::{Database, ReadableDatabase};
 use tokio::sync::{oneshot, watch};
 
 use super::{CHUNKS, Disk, Files, LOG, Result, Single, builder, get, set, snapshots};
+use crate::atomic_file::{self, Readers};
 use crate::model::Records;
 use crate::replication::data_dir::{self, DataDir, OpenError};
 use crate::replication::dry_run::DryRun;
@@ -57,6 +58,23 @@ enum Damage {
     Missing,
     #[error("the database has lost its last writes")]
     LostWrites,
+}
+
+impl Damage {
+    /// A read that the system refuses may work later, and says nothing of what the files hold.
+    fn into_error(self, path: &Path) -> OpenError {
+        match self {
+            Self::Database(redb::Error::Io(cause)) if is_the_systems(&cause) => {
+                OpenError::io(path, cause)
+            }
+            damage => OpenError::damaged(path, damage),
+        }
+    }
+}
+
+/// Damage also shows as I/O errors, but those have no code, or are of a missing file.
+pub(super) fn is_the_systems(error: &io::Error) -> bool {
+    error.raw_os_error().is_some() && error.kind() != io::ErrorKind::NotFound
 }
 
 impl Disk {
@@ -130,13 +148,13 @@ impl Disk {
     ) -> std::result::Result<Self, OpenError> {
         let io = |cause| OpenError::io(path, cause);
         let redb = |cause: redb::Error| io(io::Error::other(cause));
-        let damaged = |cause: Damage| OpenError::damaged(path, cause);
+        let damaged = |cause: Damage| cause.into_error(path);
         let file = directory.database();
         if !file.try_exists().map_err(io)? {
             if directory.has_marks() {
                 return Err(damaged(Damage::Missing));
             }
-            directory.create(&file, create).map_err(io)?;
+            atomic_file::replace(&file, Readers::AsTheUmaskSays, create).map_err(io)?;
         }
         let found = Self::inspect(DryRun::open(&file).map_err(io)?).map_err(damaged)?;
         let marks = directory.marks_to_read();
@@ -185,5 +203,22 @@ impl Disk {
         let database = builder().create_with_backend(InMemoryBackend::new())?;
         let node = initialize(&database)?;
         Ok(Self::new(database, node, None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_read_is_no_damage_and_a_short_or_missing_file_is() {
+        let is_damage = |cause: io::Error| {
+            let error = Damage::Database(cause.into()).into_error(Path::new("data"));
+            matches!(error, OpenError::Damaged { .. })
+        };
+        assert!(!is_damage(io::Error::from_raw_os_error(libc::EIO)));
+        assert!(!is_damage(io::Error::from_raw_os_error(libc::ESTALE)));
+        assert!(is_damage(io::Error::from_raw_os_error(libc::ENOENT)));
+        assert!(is_damage(io::ErrorKind::UnexpectedEof.into()));
     }
 }

@@ -84,7 +84,10 @@ impl Disk {
                 None
             }
             Stored::File(id) => {
-                let named = |cause: io::Error| io::Error::other(format!("{}: {cause}", id.name()));
+                let named = |cause: io::Error| match super::opening::is_the_systems(&cause) {
+                    true => cause,
+                    false => io::Error::other(format!("{}: {cause}", id.name())),
+                };
                 let file = Arc::new(SnapshotFile::open(folder, id).map_err(named)?);
                 let small = file.load(file.small_blocks(), &records).map_err(named)?;
                 meanwhile(&head, &file, &small)?;

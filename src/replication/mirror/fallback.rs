@@ -9,15 +9,15 @@ use std::time::{Duration, Instant};
 use super::Mirror;
 use crate::model::SourceId;
 use crate::replication::Detached;
-use crate::replication::detached::{JITTER, Log, PATIENCE, PATIENCE_AT_START};
+use crate::replication::detached::{DELAY_AT_START, DETACH_DELAY, JITTER, Log};
 use crate::replication::health::LEVEL;
 use crate::state::State;
 
 /// How long a mirror waits for a node that says that it will list.
-const PATIENCE_IF_COVERED: Duration = Duration::from_secs(20);
+const DELAY_IF_COVERED: Duration = Duration::from_secs(20);
 /// The same for a mirror that has no records, and the most that its turn adds. It should be ready
 /// within 15 s.
-const PATIENCE_IF_COVERED_AT_START: Duration = Duration::from_secs(7);
+const DELAY_IF_COVERED_AT_START: Duration = Duration::from_secs(7);
 const MAX_TURN_AT_START: Duration = Duration::from_secs(3);
 /// For this long after a node has said so, it is expected to.
 const COVER: Duration = Duration::from_secs(5);
@@ -72,10 +72,10 @@ impl Mirror {
             has_records,
             is_covered || is_searching || standing.loading.is_some(),
         ) {
-            (true, true) if is_covered => PATIENCE_IF_COVERED + turn,
-            (true, _) => PATIENCE + turn,
-            (false, true) => PATIENCE_IF_COVERED_AT_START + turn.min(MAX_TURN_AT_START),
-            (false, false) => PATIENCE_AT_START + turn.min(MAX_TURN_AT_START),
+            (true, true) if is_covered => DELAY_IF_COVERED + turn,
+            (true, _) => DETACH_DELAY + turn,
+            (false, true) => DELAY_IF_COVERED_AT_START + turn.min(MAX_TURN_AT_START),
+            (false, false) => DELAY_AT_START + turn.min(MAX_TURN_AT_START),
         };
         usual + LOADING_FOR_EACH * standing.loading.unwrap_or(0)
     }

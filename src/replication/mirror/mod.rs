@@ -29,7 +29,7 @@ pub use discovery::{Parents, Pods};
 pub use followers::Followers;
 pub use stream::PATH;
 
-use super::peer::Door;
+use super::peer::PeerListener;
 use super::{Answerer, GroupStatus, LEADER_TIMEOUT, Lag, Role, Tls, lock};
 use crate::model::{DomainEntry, SourceId};
 use crate::state::State;
@@ -153,7 +153,7 @@ impl Mirror {
 
     /// Follows and is followed, until it is dropped.
     pub async fn run(&self) {
-        let door = Door::new(self.options.tls.clone(), None, Arc::clone(&self.followers));
+        let door = PeerListener::new(self.options.tls.clone(), None, Arc::clone(&self.followers));
         let serving = (self.options.listener.clone()).map(|listener| door.serve(listener));
         tokio::join!(self.keep_a_parent(), join_all(serving));
     }

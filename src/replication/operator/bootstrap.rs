@@ -13,7 +13,7 @@ use crate::replication::Greeting;
 
 /// How long a first founder waits for a minority of pods that do not start. One of them may have a volume from an
 /// installation whose ConfigMap is gone.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const FOUNDING_DELAY: Duration = Duration::from_secs(30);
 
 /// Why the blank `node` may not found a group, if it may not. `greetings` must be newer than `voters`.
 pub fn objection(
@@ -23,7 +23,7 @@ pub fn objection(
     greetings: &Greetings,
     waited: Duration,
 ) -> Option<Condition> {
-    let is_late = waited >= PATIENCE;
+    let is_late = waited >= FOUNDING_DELAY;
     let has_data = |greeting: &Greeting| !matches!(greeting, Greeting::Blank | Greeting::Unknown);
     if let Some((pod, _)) = greetings.iter().find(|(_, greeting)| has_data(greeting)) {
         return Some(match is_late {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::bootstrap::{PATIENCE, objection};
+use super::bootstrap::{FOUNDING_DELAY, objection};
 use super::condition::{Condition, Greetings, Phase};
 use super::ledger::Ledger;
 use super::reconciler::Reconciler;
@@ -15,7 +15,7 @@ use crate::replication::GroupStatus;
 use crate::replication::types::GroupId;
 
 /// An election takes less.
-const LEADERLESS_PATIENCE: Duration = Duration::from_secs(5);
+const LEADERLESS_DELAY: Duration = Duration::from_secs(5);
 
 fn waiting(cause: impl ToString) -> Condition {
     Condition::new(Phase::Creating, cause.to_string())
@@ -31,7 +31,7 @@ impl Reconciler<'_> {
             return Some(waiting(cause));
         }
         let is_blank = self.replica.is_blank().await;
-        let is_late = self.led_at.elapsed() >= LEADERLESS_PATIENCE;
+        let is_late = self.led_at.elapsed() >= LEADERLESS_DELAY;
         let is_paused = workload.as_ref().is_ok_and(|set| set.is_paused);
         let mends_itself = self.is_disposable() && !is_paused;
         let outcome = match workload {
@@ -57,7 +57,7 @@ impl Reconciler<'_> {
             return outcome.unwrap_or_else(|cause| Some(waiting(cause)));
         }
         if !self.replica.applied().complete {
-            return Some(match self.led_at.elapsed() < PATIENCE {
+            return Some(match self.led_at.elapsed() < FOUNDING_DELAY {
                 true => waiting("catching up with the group"),
                 false => Condition::new(
                     Phase::Failed,
@@ -87,7 +87,7 @@ impl Reconciler<'_> {
     ) -> Option<Condition> {
         let remedy = match outcome {
             Err(cause) => cause.to_string(),
-            Ok(()) if self.heard_of_leader_at.elapsed() < LEADERLESS_PATIENCE && is_late => {
+            Ok(()) if self.heard_of_leader_at.elapsed() < LEADERLESS_DELAY && is_late => {
                 "other pods have one, and this one is trying to join them".into()
             }
             Ok(()) => "the group is founded again unless one shows itself".into(),

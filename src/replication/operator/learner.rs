@@ -11,7 +11,7 @@ use super::{INTERVAL, Operator, RETRY_RENEWAL};
 use crate::replication::{Replica, Successor};
 
 /// A learner looks for its group after this long without a leader.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SEARCH_DELAY: Duration = Duration::from_secs(5);
 
 impl Operator {
     /// There may be a learner on every machine, so one watches the pods only while it has no leader.
@@ -25,7 +25,7 @@ impl Operator {
                 return successor;
             }
             let mut led_at = Instant::now();
-            while led_at.elapsed() < PATIENCE {
+            while led_at.elapsed() < SEARCH_DELAY {
                 sleep(INTERVAL).await;
                 if replica.status().leader.is_some() {
                     led_at = Instant::now();

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use crate::replication::types::{Member, NodeId};
 
 #[derive(Default)]
-pub struct Book(Mutex<BTreeMap<NodeId, Page>>);
+pub struct AddressBook(Mutex<BTreeMap<NodeId, Page>>);
 
 #[derive(Default)]
 struct Page {
@@ -21,7 +21,7 @@ struct Page {
     takes_zone_pages: Option<bool>,
 }
 
-impl Book {
+impl AddressBook {
     fn pages(&self) -> MutexGuard<'_, BTreeMap<NodeId, Page>> {
         crate::replication::lock(&self.0)
     }

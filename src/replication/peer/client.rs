@@ -47,6 +47,8 @@ pub enum PeerError {
     Leaderless,
     #[error("the reply does not fit the call")]
     Unexpected,
+    #[error("this node is stopping")]
+    Stopping,
 }
 
 impl PeerError {

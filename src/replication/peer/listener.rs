@@ -34,7 +34,7 @@ const SEND_BUFFER_BYTES: usize = 128 << 10;
 /// Why a call was refused. The caller is told.
 pub type Refusal = Box<dyn std::error::Error + Send + Sync>;
 
-pub struct Door {
+pub struct PeerListener {
     tls: Option<Arc<Tls>>,
     /// It is `None` on a mirror.
     calls: Option<Server>,
@@ -42,7 +42,7 @@ pub struct Door {
     logged_at: Mutex<Option<Instant>>,
 }
 
-impl Door {
+impl PeerListener {
     pub fn new(
         tls: Option<Arc<Tls>>,
         core: Option<Arc<Core>>,

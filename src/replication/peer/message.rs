@@ -85,6 +85,26 @@ pub enum Call {
     AskMirrors(String),
 }
 
+impl Call {
+    /// It is `None` for any other call.
+    pub fn copy_of_heartbeat(&self) -> Option<Self> {
+        match *self {
+            Self::Append {
+                vote,
+                previous,
+                ref entries,
+                committed,
+            } if entries.is_empty() => Some(Self::Append {
+                vote,
+                previous,
+                entries: Vec::new(),
+                committed,
+            }),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Done,

@@ -3,7 +3,7 @@
 mod book;
 mod certificates;
 mod client;
-mod door;
+mod listener;
 pub(super) mod message;
 mod network;
 mod server;
@@ -13,9 +13,11 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use tokio_util::sync::CancellationToken;
+
 pub use certificates::Certificates;
 pub use client::{Client, PeerError, connect};
-pub use door::{Door, Refusal};
+pub use listener::{PeerListener, Refusal};
 pub use message::{Call, Reply};
 pub use network::Network;
 pub use tls::{Holder, Tls};
@@ -31,10 +33,12 @@ pub struct Peers {
     /// The address at which peers reach this node. It is `None` if the node has no peer listener.
     pub address: Option<SocketAddr>,
     pub tls: Option<Arc<Tls>>,
-    pub book: book::Book,
+    pub book: book::AddressBook,
     pub progress: Progress,
     /// When a peer that serves custom domains last answered a greeting.
     pub saw_domains_at: Mutex<Option<Instant>>,
+    /// Ends raft's calls, which outlive raft itself and would keep the data directory locked.
+    pub stopped: CancellationToken,
 }
 
 impl Peers {
@@ -57,9 +61,10 @@ impl Peers {
             group: Mutex::new(group),
             address,
             tls,
-            book: book::Book::default(),
+            book: book::AddressBook::default(),
             progress: Progress::default(),
             saw_domains_at: Mutex::default(),
+            stopped: CancellationToken::new(),
         })
     }
 }

@@ -21,6 +21,9 @@ use crate::replication::snapshot::Contents;
 use crate::replication::types::{Member, NodeId, Snapshot, Types, Vote};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// Raft sends no heartbeat while one is under way, so one that takes this long is also sent over a new
+/// connection. A connection that has died silently then costs less than the leader's lease.
+const REDIAL_DELAY: Duration = Duration::from_millis(300);
 
 pub struct Network(pub Arc<Peers>, pub Arc<Disk>);
 
@@ -51,7 +54,23 @@ fn unexpected() -> Unreachable<Types> {
 
 impl Link {
     async fn call(&mut self, call: Call) -> Result<Reply, Unreachable<Types>> {
-        let result = self.client.call(self.target, call).await;
+        let (peers, target) = (&self.peers, self.target);
+        let heartbeat = call.copy_of_heartbeat();
+        let redial = async {
+            let heartbeat = heartbeat?;
+            tokio::time::sleep(REDIAL_DELAY).await;
+            let mut client = Client::new(peers);
+            Some((client.call(target, heartbeat).await.ok()?, client))
+        };
+        let result = tokio::select! {
+            biased;
+            () = peers.stopped.cancelled() => return Err(Unreachable::new(&PeerError::Stopping)),
+            result = self.client.call(target, call) => result,
+            Some((reply, client)) = redial => {
+                self.client = client;
+                Ok(reply)
+            }
+        };
         let error = result.as_ref().err().map(ToString::to_string);
         self.peers.book.called(self.target, error);
         result.map_err(|error| Unreachable::new(&error))
@@ -197,5 +216,61 @@ impl RaftNetworkV2<Types> for Link {
 
     fn backoff(&self) -> Option<Backoff> {
         Some(Backoff::new(std::iter::repeat(RETRY_PAUSE)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::super::message;
+    use super::*;
+
+    async fn link_to(peer: &TcpListener) -> Link {
+        let peers = Peers::new(1.into(), None, None, None);
+        let member = Member {
+            name: "b".into(),
+            address: peer.local_addr().ok(),
+            learner: false,
+        };
+        let mut network = Network(peers, Arc::new(Disk::in_memory().unwrap()));
+        network.new_client(2.into(), &member).await
+    }
+
+    fn heartbeat() -> Call {
+        Call::Append {
+            vote: (&Vote::new_committed(1, 1.into())).into(),
+            previous: None,
+            entries: Vec::new(),
+            committed: None,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_heartbeat_on_a_silent_connection_arrives_over_a_new_one() {
+        let peer = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut link = link_to(&peer).await;
+        let _peer = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+            let _silent = peer.accept().await.unwrap();
+            let (mut stream, body) = (peer.accept().await.unwrap().0, message::seal(&Reply::Done));
+            stream.read_u8().await.unwrap();
+            let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", body.len());
+            let reply = [head.as_bytes(), &body].concat();
+            stream.write_all(&reply).await.unwrap();
+            std::future::pending::<()>().await;
+        }));
+        assert!(matches!(link.call(heartbeat()).await, Ok(Reply::Done)));
+    }
+
+    #[tokio::test]
+    async fn a_call_to_a_silent_peer_ends_when_the_node_stops() {
+        let peer = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut link = link_to(&peer).await;
+        let stopped = link.peers.stopped.clone();
+        let stop = async { (peer.accept().await, stopped.cancel()) };
+        let (result, _open) = tokio::join!(link.call(heartbeat()), stop);
+        let error = result.err().unwrap().to_string();
+        assert!(error.contains("this node is stopping"), "{error}");
     }
 }

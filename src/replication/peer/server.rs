@@ -11,7 +11,7 @@ use hyper::{Request, Response};
 use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use tokio::time::timeout;
 
-use super::door::Refusal;
+use super::listener::Refusal;
 use super::message::{self, Call, Envelope, MAX_BODY_BYTES, MAX_SNAPSHOT_BYTES, NO_GROUP, Reply};
 use crate::model::{Batch, Command, Records};
 use crate::replication::format::{self, Position};

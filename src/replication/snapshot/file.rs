@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::atomic_file::{self, Readers};
 use crate::model::{Cursor, Packed, Records, SourceHead, encode, put_number};
 use crate::replication::data_dir::{DataDir, SNAPSHOT_PREFIX};
 use crate::replication::format::decode;
@@ -161,7 +162,11 @@ impl SnapshotFile {
             directory = Some(written.inspect_err(|_| drop(fs::remove_file(new)))?);
             Ok(())
         };
-        folder.create(&folder.path().join(name_of(number)), write)?;
+        atomic_file::replace(
+            &folder.path().join(name_of(number)),
+            Readers::AsTheUmaskSays,
+            write,
+        )?;
         let directory = directory.ok_or(io::ErrorKind::NotFound)?;
         Self::open(folder.path(), FileId { number, directory })
     }

@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::pulse::Pulse;
+use super::liveness::LivenessProbe;
 use super::throttle::{ApiLimits, Throttle};
 use crate::small_file;
 
@@ -63,7 +63,7 @@ pub enum ConnectError {
 pub struct Api {
     origin: Origin,
     state: Mutex<State>,
-    pub(super) pulse: Pulse,
+    pub(super) pulse: LivenessProbe,
     pub(super) throttle: OnceLock<Throttle>,
 }
 
@@ -125,7 +125,7 @@ impl Api {
             fingerprint,
             has_dead_connections: false,
         });
-        let pulse = Pulse::default();
+        let pulse = LivenessProbe::default();
         Arc::new(Self {
             origin,
             state,

@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Pulse(watch::Sender<Beat>);
+pub struct LivenessProbe(watch::Sender<Beat>);
 
 #[derive(Default)]
 struct Beat {
@@ -32,7 +32,7 @@ struct Beat {
     failure: Option<ApiError>,
 }
 
-impl Pulse {
+impl LivenessProbe {
     /// Why the next ping failed, if it did.
     async fn next(&self, client: Client) -> Option<ApiError> {
         let mut beats = self.0.subscribe();

@@ -12,7 +12,7 @@ mod error;
 mod informer;
 mod json;
 mod list;
-mod pulse;
+mod liveness;
 mod reflector;
 mod throttle;
 mod watch;

@@ -26,7 +26,7 @@ use crate::model::{Operation, SourceVersion as Version};
 /// The objects are few, and a stale one could undo a member or a zone, so these lists are from etcd.
 const RELIST: Duration = Duration::from_secs(60);
 /// How long the first list from etcd may take before the API server's cache is asked too.
-const ETCD_PATIENCE: Duration = Duration::from_secs(1);
+const ETCD_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub struct Reflected {
@@ -110,7 +110,7 @@ impl Reflector {
 
     async fn make_do_with_the_cache(&self, api: &Api) {
         let (unheard, mut backoff) = (Alarm::default(), Backoff::default());
-        sleep(ETCD_PATIENCE).await;
+        sleep(ETCD_TIMEOUT).await;
         while !self.state.borrow().is_answered {
             match self.list(Caller::new(api, &unheard), ReadFrom::Cache).await {
                 Ok(list) => self.state.send_modify(|state| {

@@ -1,7 +1,10 @@
 //! A DNS query in an HTTP request, and a reply in a response.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hickory_server::proto::rr::RecordType;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
@@ -14,6 +17,7 @@ pub type Response = hyper::Response<Full<Bytes>>;
 
 const PATH: &str = "/dns-query";
 const MEDIA_TYPE: &str = "application/dns-message";
+const ANSWER_COUNT: Range<usize> = 6..8;
 const MAX_QUERY_BYTES: usize = u16::MAX as usize;
 /// In seconds, as in CoreDNS: the longest that HTTP caches keep a reply, and one without records.
 const MAX_AGE: u32 = 3600;
@@ -51,28 +55,16 @@ async fn body(mut body: Incoming) -> Option<Vec<u8>> {
     Some(query)
 }
 
-/// The least TTL in the reply (RFC 8484, section 5.1).
+/// The least TTL in the reply, and for a denial at most its SOA record's minimum (RFC 8484, section 5.1).
 fn max_age(reply: &[u8]) -> u32 {
-    let ttl = |start| {
-        // A record's TTL is as far from its start as a question's end would be.
-        let record = reply.get(start..)?;
-        let at = name_len(record)? + wire::QUESTION_TAIL_LEN;
-        let ttl = u32::from_be_bytes(*record.get(at..)?.first_chunk()?);
-        (wire::type_at(reply, start)? != wire::TYPE_OPT).then_some(ttl)
-    };
-    let least = wire::records(reply).filter_map(|it| ttl(it.start)).min();
+    let has_no_answer = reply.get(ANSWER_COUNT) == Some(&[0, 0]);
+    let is_soa = |it: &Range<usize>| wire::type_at(reply, it.start) == Some(RecordType::SOA.into());
+    let minimum = (wire::records(reply)
+        .take_while(|_| has_no_answer)
+        .find(is_soa))
+    .and_then(|soa| Some(u32::from_be_bytes(*reply[soa].last_chunk()?)));
+    let least = wire::ttls(reply).map(|(_, ttl)| ttl).chain(minimum).min();
     least.map_or(AGE_WITHOUT_RECORDS, |ttl| ttl.min(MAX_AGE))
-}
-
-fn name_len(record: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        match *record.get(at)? {
-            0 => return Some(at + 1),
-            0xc0.. => return Some(at + 2),
-            len => at += 1 + usize::from(len),
-        }
-    }
 }
 
 pub fn success(reply: Bytes) -> Response {

@@ -2,7 +2,7 @@
 //! encoded on the slow lane, one message at a time, and no faster than its client reads.
 
 mod encoder;
-mod places;
+mod permits;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,7 +26,7 @@ use crate::query::{
 };
 use crate::wire;
 use encoder::Encoder;
-use places::Place;
+use permits::Permit;
 
 /// Names can be compressed against the whole of a message of this size.
 const MESSAGE_BYTES: usize = 16 << 10;
@@ -42,7 +42,7 @@ const NO_SERIAL: Cause = Cause {
 struct Transfer {
     pipeline: Arc<Pipeline>,
     grant: Grant,
-    _place: Place,
+    _place: Permit,
 }
 
 pub(super) fn is_asked_by(query: &[u8]) -> bool {
@@ -167,7 +167,7 @@ impl Handler {
                 return Ok(None);
             }
         }
-        let place = Place::take(request.src().ip()).await;
+        let place = Permit::take(request.src().ip()).await;
         Ok(Some(Transfer {
             _place: place.ok_or((ResponseCode::Refused, Cause::BUSY))?,
             pipeline: Arc::clone(&self.pipeline),

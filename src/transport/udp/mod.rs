@@ -4,9 +4,9 @@ mod backlog;
 #[cfg(target_os = "linux")]
 mod linux;
 mod outlet;
-mod places;
 #[cfg(any(test, not(target_os = "linux")))]
 mod portable;
+mod quota;
 
 use std::future::ready;
 use std::io;
@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use outlet::Outlet;
-pub use places::Places;
+pub use quota::ClientQuota;
 
 use super::Current;
 use super::handler::{Handler, NoReply};
@@ -35,9 +35,9 @@ use crate::query::Progress;
 use backlog::Backlog;
 #[cfg(target_os = "linux")]
 use linux::Batch as Native;
-use places::Place;
 #[cfg(not(target_os = "linux"))]
 use portable::Single as Native;
+use quota::Permit;
 
 /// Only Linux spreads the datagrams of one port over the sockets that share it.
 pub const BALANCES_PORTS: bool = cfg!(target_os = "linux");
@@ -299,7 +299,7 @@ impl Worker {
         let (handler, outlet) = (Arc::clone(handler), Arc::clone(&self.outlet));
         let task = async move {
             let handler = &handler;
-            let answer = |(place, query): (Place, Left<_>)| async move {
+            let answer = |(place, query): (Permit, Left<_>)| async move {
                 place.take_turn().await;
                 let reply = finish(handler, &query.packet, query.client, query.progress).await;
                 let (client, route) = (query.client.ip(), query.route);

@@ -14,7 +14,7 @@ const TURNS_AT_ONCE: usize = 8;
 
 /// A client gets a place while it has fewer than are free. So one alone can have half of them, two
 /// a third each, and some are always left for a client that has none.
-pub struct Places {
+pub struct ClientQuota {
     taken: Mutex<Taken>,
     turns: Turnstile,
 }
@@ -25,13 +25,13 @@ struct Taken {
 }
 
 /// It is given back when it is dropped.
-pub struct Place {
-    all: Arc<Places>,
+pub struct Permit {
+    all: Arc<ClientQuota>,
     client: IpAddr,
     is_in_crowd: bool,
 }
 
-impl Places {
+impl ClientQuota {
     pub fn new(most_for_one_client: usize) -> Arc<Self> {
         let taken = Mutex::new(Taken {
             by_client: HashMap::default(),
@@ -45,12 +45,12 @@ impl Places {
         self.taken.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take(self: &Arc<Self>, client: IpAddr) -> Option<Place> {
+    pub fn take(self: &Arc<Self>, client: IpAddr) -> Option<Permit> {
         let Taken { by_client, free } = &mut *self.taken();
         let held = (*free > 0).then(|| by_client.entry(client).or_default());
         let held = held.filter(|held| **held < *free)?;
         (*held, *free) = (*held + 1, *free - 1);
-        Some(Place {
+        Some(Permit {
             all: Arc::clone(self),
             client,
             is_in_crowd: *held > CROWD,
@@ -58,7 +58,7 @@ impl Places {
     }
 }
 
-impl Place {
+impl Permit {
     /// Lets other clients go first, if this one has a crowd of queries.
     pub async fn take_turn(&self) {
         if self.is_in_crowd {
@@ -67,7 +67,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for Permit {
     fn drop(&mut self) {
         let Taken { by_client, free } = &mut *self.all.taken();
         *free += 1;
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn each_greedy_client_leaves_half_of_the_free_places() {
-        let places = Places::new(8);
+        let places = ClientQuota::new(8);
         let take_all = |last| {
             let take = || places.take([10, 0, 0, last].into());
             Vec::from_iter(std::iter::from_fn(take))

@@ -17,12 +17,6 @@ use crate::support::server::{Home, Server};
 use crate::support::upstream::Upstream;
 use crate::support::{cases, domains, endpoint, http, wait_for};
 
-fn upstream_with(address: &'static str) -> Upstream {
-    let upstream = Upstream::start();
-    upstream.answer_with(address, 300);
-    upstream
-}
-
 /// That of the first record, over UDP and TCP.
 fn ttls(server: &Server, name: &str) -> [u32; 2] {
     TRANSPORTS.map(|transport| {
@@ -104,7 +98,7 @@ fn health_ready_and_metrics_have_their_own_ports_and_lameduck_fails_only_ready()
 
 #[test]
 fn each_block_has_its_own_zone_port_and_series() {
-    let (home, ip, corp) = (Home::new(), own_address(), upstream_with("192.0.2.1"));
+    let (home, ip, corp) = (Home::new(), own_address(), Upstream::answering("192.0.2.1"));
     let hosts = "hosts /dev/null {\n192.0.2.2 a.corp.test\n}";
     home.write(
         "Corefile",
@@ -137,8 +131,8 @@ fn each_block_has_its_own_zone_port_and_series() {
 fn flags_override_the_corefile() {
     let (home, old, new) = (
         Home::new(),
-        upstream_with("192.0.2.1"),
-        upstream_with("192.0.2.2"),
+        Upstream::answering("192.0.2.1"),
+        Upstream::answering("192.0.2.2"),
     );
     home.write("zones/web.yaml", endpoint("web", &["192.0.2.3"]));
     home.write(
@@ -162,7 +156,8 @@ fn flags_override_the_corefile() {
 #[test]
 fn bcs_directives_send_their_zones_other_names_to_their_own_upstreams() {
     let home = Home::new();
-    let [parent, custom, outside] = ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(upstream_with);
+    let [parent, custom, outside] =
+        ["192.0.2.1", "192.0.2.2", "192.0.2.3"].map(Upstream::answering);
     home.write("zones/web.yaml", endpoint("web", &["192.0.2.4"]));
     let corefile = |option: &str| {
         let [parent, custom, outside] = [&parent, &custom, &outside].map(Upstream::flag);
@@ -187,7 +182,10 @@ fn bcs_directives_send_their_zones_other_names_to_their_own_upstreams() {
 
 #[test]
 fn forward_keeps_to_its_policy_protocol_and_exceptions() {
-    let (home, [a, b]) = (Home::new(), ["192.0.2.1", "192.0.2.2"].map(upstream_with));
+    let (home, [a, b]) = (
+        Home::new(),
+        ["192.0.2.1", "192.0.2.2"].map(Upstream::answering),
+    );
     let both = format!("{} {}", a.flag(), b.flag());
     let server = home.serve_corefile(&format!(
         ". {{\nforward first.test {both} {{\npolicy sequential\nforce_tcp\n}}\n\

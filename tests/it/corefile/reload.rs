@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nix::sys::signal::Signal;
 
-use super::upstream_with;
 use crate::support::dns::{self, TRANSPORTS};
 use crate::support::group::Authority;
 use crate::support::server::{Home, Server};
+use crate::support::upstream::Upstream;
 use crate::support::{endpoint, wait_for};
 
 fn with_host(address: &str, more: &str) -> String {
@@ -23,7 +23,10 @@ fn reload_error(server: &Server) -> String {
 
 #[test]
 fn no_query_is_lost_and_no_connection_closed_while_signals_reload_it() {
-    let (home, upstreams) = (Home::new(), ["192.0.2.1", "192.0.2.2"].map(upstream_with));
+    let (home, upstreams) = (
+        Home::new(),
+        ["192.0.2.1", "192.0.2.2"].map(Upstream::answering),
+    );
     home.write("zones/web.yaml", endpoint("web", &["192.0.2.80"]));
     // It is not looked at for an hour, so only the signals count.
     let corefile = |n: usize| {
@@ -103,7 +106,7 @@ fn a_bad_edit_or_one_that_needs_a_restart_changes_nothing_and_says_why() {
 
 #[test]
 fn a_zone_file_an_import_and_a_swapped_symlink_are_followed_and_the_cache_is_kept() {
-    let (home, upstream) = (Home::new(), upstream_with("192.0.2.9"));
+    let (home, upstream) = (Home::new(), Upstream::answering("192.0.2.9"));
     let zone =
         |address: &str| home.write("db", format!("@ 60 SOA ns me 1 2 3 4 5\nwww A {address}\n"));
     let mount = |version: &str, more: &str| {

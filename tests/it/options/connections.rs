@@ -7,11 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::{serve, upstream_with};
+use super::serve;
 use crate::support::dns::{self, Transport};
 use crate::support::group::Authority;
 use crate::support::kube::own_address;
@@ -30,7 +33,7 @@ fn connections_for(server: &Server, upstream: &Upstream, zone: &str, count: usiz
 
 #[test]
 fn expire_and_max_age_end_the_reuse_of_a_connection() {
-    let (home, upstream) = (Home::new(), upstream_with("192.0.2.1"));
+    let (home, upstream) = (Home::new(), Upstream::answering("192.0.2.1"));
     let line = |(zone, option)| {
         format!(
             "forward {zone} {} {{; force_tcp; {option}; }};",
@@ -92,7 +95,7 @@ fn max_idle_conns_closes_the_connections_that_a_burst_has_left() {
 
 #[test]
 fn queries_leave_from_the_source_address() {
-    let (home, upstream, source) = (Home::new(), upstream_with("192.0.2.1"), own_address());
+    let (home, upstream, source) = (Home::new(), Upstream::answering("192.0.2.1"), own_address());
     let to = upstream.flag();
     let server = serve(
         &home,
@@ -118,12 +121,8 @@ impl<S: Read + Write> Stream for BufReader<S> {
     }
 }
 
-/// A TLS server for the name `anything`, whose authority is in `tls/ca.crt`. It calls `exchange`
-/// for each connection until that fails.
-fn tls_server(
-    home: &Home,
-    exchange: impl Fn(&mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
-) -> SocketAddr {
+/// For the name `anything`. Its authority is in `tls/ca.crt`.
+fn tls_config(home: &Home) -> ServerConfig {
     let authority = Authority::new();
     authority.issue(home, "tls", &authority);
     let chain = vec![CertificateDer::from_pem_file(home.path().join("tls/tls.crt")).unwrap()];
@@ -135,7 +134,15 @@ fn tls_server(
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, key);
-    let (config, exchange) = (Arc::new(config.unwrap()), Arc::new(exchange));
+    config.unwrap()
+}
+
+/// It calls `exchange` for each connection until that fails.
+fn tls_server(
+    home: &Home,
+    exchange: impl Fn(&mut dyn Stream) -> io::Result<()> + Send + Sync + 'static,
+) -> SocketAddr {
+    let (config, exchange) = (Arc::new(tls_config(home)), Arc::new(exchange));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
@@ -157,7 +164,7 @@ fn relay(upstream: SocketAddr, query: &[u8]) -> Vec<u8> {
 
 #[test]
 fn each_tls_upstream_may_have_its_own_server_name() {
-    let (home, behind) = (Home::new(), upstream_with("192.0.2.1").address);
+    let (home, behind) = (Home::new(), Upstream::answering("192.0.2.1").address);
     let port = tls_server(&home, move |stream| {
         let mut length = [0; 2];
         stream.read_exact(&mut length)?;
@@ -179,7 +186,7 @@ fn each_tls_upstream_may_have_its_own_server_name() {
 
 #[test]
 fn an_https_upstream_is_asked_with_post_or_get_and_its_http_errors_are_failures() {
-    let (home, behind) = (Home::new(), upstream_with("192.0.2.1").address);
+    let (home, behind) = (Home::new(), Upstream::answering("192.0.2.1").address);
     let requests = Arc::new(Mutex::new(BTreeSet::new()));
     let seen = Arc::clone(&requests);
     let address = tls_server(&home, move |stream| {
@@ -232,4 +239,44 @@ fn an_https_upstream_is_asked_with_post_or_get_and_its_http_errors_are_failures(
         format!("POST {url} application/dns-message"),
     ];
     assert_eq!(*requests.lock().unwrap(), expected.into());
+}
+
+#[test]
+fn an_https_upstream_may_speak_only_http2_and_the_age_of_its_reply_counts() {
+    let (home, behind) = (Home::new(), Upstream::answering("192.0.2.1").address);
+    let (mut config, runtime) = (tls_config(&home), tokio::runtime::Runtime::new().unwrap());
+    config.alpn_protocols = vec![b"h2".into()];
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let listener = runtime
+        .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+        .unwrap();
+    let address = listener.local_addr().unwrap();
+    let respond = move |request: hyper::Request<Incoming>| async move {
+        let url = format!("https://anything:{}/dns-query", address.port());
+        assert_eq!(request.uri().to_string(), url);
+        let query = request.collect().await.unwrap().to_bytes();
+        let reply = Full::new(Bytes::from(relay(behind, &query)));
+        hyper::Response::builder().header("age", 280).body(reply)
+    };
+    runtime.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let Ok(stream) = acceptor.accept(stream).await else {
+                continue;
+            };
+            let http2 = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+            tokio::spawn(
+                http2.serve_connection(TokioIo::new(stream), hyper::service::service_fn(respond)),
+            );
+        }
+    });
+    let options = "tls tls/ca.crt; tls_servername anything";
+    let server = serve(
+        &home,
+        &format!("forward . https://{address} {{; {options}; }}"),
+    );
+    for name in ["a.test", "b.test"] {
+        let reply = dns::send(server.dns[0], Transport::Udp, &dns::query(name, "A"));
+        assert_eq!(dns::describe(&reply), "NOERROR 192.0.2.1");
+        assert_eq!(reply.answers[0].ttl, 20);
+    }
 }

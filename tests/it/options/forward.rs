@@ -3,7 +3,7 @@
 use hickory_server::proto::op::ResponseCode;
 use hickory_server::proto::rr::RecordType;
 
-use super::{serve, upstream_with};
+use super::serve;
 use crate::support::server::{Home, Server};
 use crate::support::upstream::Upstream;
 use crate::support::wait_for;
@@ -34,7 +34,7 @@ fn next_hands_a_name_to_the_following_lines_after_the_replies_that_it_lists() {
     let (home, [a, b], c) = (
         Home::new(),
         [choosy(), choosy()],
-        upstream_with("192.0.2.3"),
+        Upstream::answering("192.0.2.3"),
     );
     let [a_at, b_at, c_at] = [&a, &b, &c].map(Upstream::flag);
     let server = serve(
@@ -70,7 +70,7 @@ fn next_hands_a_name_to_the_following_lines_after_the_replies_that_it_lists() {
 
 #[test]
 fn a_name_is_handed_on_through_eight_lines() {
-    let (home, last) = (Home::new(), upstream_with("192.0.2.3"));
+    let (home, last) = (Home::new(), Upstream::answering("192.0.2.3"));
     let line = |()| format!("forward . {} {{; next NXDOMAIN; }};", choosy().flag());
     let lines = format!("{}forward . {}", [(); 7].map(line).concat(), last.flag());
     serve(&home, &lines).check("no.test A => NOERROR 192.0.2.3");
@@ -81,7 +81,7 @@ fn failover_on_nxdomain_asks_every_upstream_before_it_denies() {
     let (home, [a, b], c) = (
         Home::new(),
         [choosy(), choosy()],
-        upstream_with("192.0.2.3"),
+        Upstream::answering("192.0.2.3"),
     );
     let [a, b, c] = [&a, &b, &c].map(Upstream::flag);
     let closed = Upstream::vacant_address();
@@ -103,7 +103,7 @@ fn failover_on_nxdomain_asks_every_upstream_before_it_denies() {
 
 #[test]
 fn max_connect_attempts_bounds_the_upstreams_that_are_tried() {
-    let (home, good) = (Home::new(), upstream_with("192.0.2.1"));
+    let (home, good) = (Home::new(), Upstream::answering("192.0.2.1"));
     let to = format!("{} {}", Upstream::vacant_address(), good.flag());
     let line = |most| {
         format!(
@@ -194,7 +194,11 @@ fn failfast_asks_no_upstream_while_all_are_down() {
 
 #[test]
 fn a_host_name_is_looked_up_until_its_resolver_knows_it_and_is_kept_through_a_reload() {
-    let (home, resolver, upstream) = (Home::new(), Upstream::start(), upstream_with("192.0.2.1"));
+    let (home, resolver, upstream) = (
+        Home::new(),
+        Upstream::start(),
+        Upstream::answering("192.0.2.1"),
+    );
     resolver.fail_with(ResponseCode::NXDomain);
     let line = format!(
         "forward . dns.corp.test:{} {{; resolver {} {}; }}",
@@ -216,7 +220,7 @@ fn a_host_name_is_looked_up_until_its_resolver_knows_it_and_is_kept_through_a_re
     let server = serve(&home, &line);
     assert_eq!(server.ask("a.test"), "NOERROR 192.0.2.1");
     resolver.fail_with(ResponseCode::ServFail);
-    let other = upstream_with("192.0.2.2");
+    let other = Upstream::answering("192.0.2.2");
     home.write(
         "Corefile",
         super::block(&format!("forward new {}; {line}", other.flag())),

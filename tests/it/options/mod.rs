@@ -10,7 +10,6 @@ mod syntax;
 
 use crate::support::process::bcsdns;
 use crate::support::server::{Home, Server};
-use crate::support::upstream::Upstream;
 
 /// A block for the root, with `;` for a line's end.
 fn block(lines: &str) -> String {
@@ -31,10 +30,4 @@ fn check(home: &Home, lines: &str) -> String {
         .output()
         .unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
-
-fn upstream_with(address: &'static str) -> Upstream {
-    let upstream = Upstream::start();
-    upstream.answer_with(address, 300);
-    upstream
 }

@@ -83,6 +83,13 @@ fn take(state: &Mutex<State>, asked: Asked) {
 }
 
 impl Upstream {
+    /// It gives every name this address, for 300 s.
+    pub fn answering(address: &'static str) -> Self {
+        let upstream = Self::start();
+        upstream.answer_with(address, 300);
+        upstream
+    }
+
     /// Where nothing listens until [`Self::start_at`].
     pub fn vacant_address() -> SocketAddr {
         (own_address(), PORT).into()

@@ -188,3 +188,23 @@ fn a_secondary_is_notified_at_the_start_and_of_each_new_serial() {
     assert_eq!(serial(&server, Transport::Udp, "own.example"), 2);
     assert!(server.logged("WARN").is_empty());
 }
+
+#[test]
+fn a_secondary_that_refuses_a_notification_is_not_sent_it_again() {
+    let (home, secondary) = (Home::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    secondary.set_read_timeout(Some(PATIENCE)).unwrap();
+    home.write("own.zone", zone("own.example", 1));
+    let server = home.serve_corefile(&format!(
+        ". {{\nfile own.zone own.example\ntransfer {{\nto {}\n}}\n}}",
+        secondary.local_addr().unwrap()
+    ));
+    let mut buffer = [0; 512];
+    let (length, from) = secondary.recv_from(&mut buffer).unwrap();
+    let mut message = Message::from_vec(&buffer[..length]).unwrap();
+    message.metadata.message_type = MessageType::Response;
+    message.metadata.response_code = ResponseCode::Refused;
+    secondary.send_to(&message.to_vec().unwrap(), from).unwrap();
+    wait_for(1, || server.logged("it replied").len());
+    secondary.set_nonblocking(true).unwrap();
+    assert!(secondary.recv(&mut buffer).is_err());
+}

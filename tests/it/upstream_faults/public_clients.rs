@@ -16,6 +16,10 @@ use crate::support::{PATIENCE, wait_for};
 const POD: &str = "203.0.113.5";
 const POD_V6: &str = "2001:db8:1::5";
 const NODE: &str = "198.51.100.9";
+const NODE_V6: &str = "2001:db8:2::9";
+/// As on EKS.
+const POD_ON_ITS_LINK: &str = "2001:db8:2:0:1::5";
+const STRANGER_V6: &str = "2001:db8:2:1::5";
 const POOLED: &str = "192.0.2.70";
 const STRANGER: &str = "192.0.2.200";
 
@@ -41,7 +45,7 @@ fn the_clusters_own_public_addresses_may_forward_and_no_tenant_can_add_to_them()
     let node = json!({
         "apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"},
         "spec": {"podCIDR": ranges[0], "podCIDRs": ranges},
-        "status": {"addresses": [{"type": "InternalIP", "address": NODE}]},
+        "status": {"addresses": [{"type": "InternalIP", "address": NODE}, {"type": "InternalIP", "address": NODE_V6}]},
     });
     cluster.apply(&node.to_string());
     let forged = json!({
@@ -68,17 +72,19 @@ fn the_clusters_own_public_addresses_may_forward_and_no_tenant_can_add_to_them()
     for address in [POD, NODE, POOLED, STRANGER] {
         shell(&home, &format!("ip address add {address} dev lo"));
     }
-    shell(&home, &format!("ip address add {POD_V6} dev lo nodad"));
+    for address in [POD_V6, POD_ON_ITS_LINK, STRANGER_V6] {
+        shell(&home, &format!("ip address add {address} dev lo nodad"));
+    }
     wait_for(FOUND, || ask_from(&private, POD));
     drop(private);
 
     let server = start("--data-dir public --watch-pods");
     let exact = start("--data-dir exact --watch-pods --allow-forwarding 127.0.0.1");
-    wait_for(3.0, || learned(&server));
-    for client in [POD, POD_V6, NODE] {
+    wait_for(4.0, || learned(&server));
+    for client in [POD, POD_V6, NODE, POD_ON_ITS_LINK] {
         assert_eq!(ask_from(&server, client), FOUND, "{client}");
     }
-    for client in [POOLED, STRANGER] {
+    for client in [POOLED, STRANGER, STRANGER_V6] {
         assert_eq!(ask_from(&server, client), "REFUSED", "{client}");
     }
     // A CNI may give a pod an address from no Node's range.

@@ -8,8 +8,8 @@ use aya::programs::{TestRun, TestRunOptions};
 use hickory_server::net::xfer::Protocol;
 
 use super::frame;
+use crate::kernel::linux::filler::CacheFiller;
 use crate::kernel::linux::interfaces::Location;
-use crate::kernel::linux::learner::Learner;
 use crate::kernel::linux::program::Program;
 use crate::kernel::linux::{Control, Epoch, LEASE};
 use crate::kernel::metrics::Metrics;
@@ -24,7 +24,7 @@ const MAX_OWN_TTL: u32 = 90_000;
 pub struct Probe {
     program: Program,
     control: Control,
-    learner: Learner,
+    learner: CacheFiller,
     pub(super) metrics: Metrics,
     /// How many of the replies that were compared had TTLs that count down.
     pub relayed: usize,
@@ -46,7 +46,7 @@ impl Probe {
         };
         let locate = Box::new(move |_| Some(location));
         Self {
-            learner: Learner::new(maps.feeds, maps.control.seed(), locate, metrics.clone()),
+            learner: CacheFiller::new(maps.feeds, maps.control.seed(), locate, metrics.clone()),
             control: maps.control,
             relayed: 0,
             program,

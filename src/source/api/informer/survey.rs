@@ -17,8 +17,8 @@ use crate::source::api::list::{ReadFrom, Tally};
 
 /// How long a first list waits for etcd's tally, and then for a list from etcd if the cache is in
 /// doubt. After that the cache's list is served, and checked in the background.
-const TALLY_PATIENCE: Duration = Duration::from_secs(1);
-const DOUBT_PATIENCE: Duration = Duration::from_secs(5);
+const TALLY_TIMEOUT: Duration = Duration::from_secs(1);
+const DOUBT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How sure it is that a list is current.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +77,7 @@ impl Objects {
         needs_proof: bool,
         alarm: &Alarm,
     ) -> Result<Survey, ApiError> {
-        let (objects, until) = (Arc::clone(self), Instant::now() + TALLY_PATIENCE);
+        let (objects, until) = (Arc::clone(self), Instant::now() + TALLY_TIMEOUT);
         let tally = tokio::spawn(async move { objects.tally(&Alarm::default()).await });
         let tally = AbortOnDropHandle::new(tally);
         let Some(cached) = self.read_cache(&held(), alarm).await? else {
@@ -87,7 +87,7 @@ impl Objects {
         let tally = tally.ok().and_then(|joined| joined.ok()?.ok());
         // Another writer, such as the log, may have moved the records on during any of these waits.
         let verdict = match judge(&cached, tally, &held(), needs_proof) {
-            Verdict::Doubt => match timeout(DOUBT_PATIENCE, self.read_etcd(&held(), alarm)).await {
+            Verdict::Doubt => match timeout(DOUBT_TIMEOUT, self.read_etcd(&held(), alarm)).await {
                 Ok(Ok(survey)) => return Ok(survey),
                 _ => judge(&cached, None, &held(), needs_proof),
             },

@@ -46,7 +46,7 @@ fn records(conversion: &Conversion) -> Vec<(String, u32, Vec<u8>)> {
 
 #[test]
 fn each_form_of_a_record_gives_its_bytes() {
-    let cases: [(&str, &str, u32, &[u8]); 17] = [
+    let cases: [(&str, &str, u32, &[u8]); 19] = [
         ("a 2147483648 A 0.0.0.0", "a.t.test.", 0, &[0; 4]),
         ("a CLASS1 A 0.0.0.0", "a.t.test.", 60, &[0; 4]),
         ("\"a b\" A 0.0.0.0", r"a\032b.t.test.", 60, &[0; 4]),
@@ -94,6 +94,8 @@ fn each_form_of_a_record_gives_its_bytes() {
             b"\0\x01\0\0\x01\0\x03\x02h2",
         ),
         (r"a TYPE999 \# 2 abcd", "a.t.test.", 60, &[0xab, 0xcd]),
+        (r"a TYPE65305 \# 2 abcd", "a.t.test.", 60, &[0xab, 0xcd]),
+        (r"a MX \# 5 0041 014100", "a.t.test.", 60, b"\0A\x01a\0"),
     ];
     for (text, owner, ttl, data) in cases {
         for text in [text.to_owned(), format!("{text}\n").replace('\n', "\r\n")] {

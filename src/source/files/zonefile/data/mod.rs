@@ -8,12 +8,12 @@ mod rare;
 mod service;
 
 use domain::base::iana::Rtype;
-use hickory_server::proto::rr::RData;
+use hickory_server::proto::rr::{RData, RecordType};
 use hickory_server::proto::serialize::binary::{BinDecoder, DecodeError, Restrict};
 
 use super::words::{NameError, Origin};
 use crate::source::quoted;
-use crate::wire::spell_out;
+use crate::wire::with_lower_names;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadData {
@@ -123,7 +123,7 @@ pub fn read(rtype: Rtype, words: &[String], origin: &Origin) -> Result<Box<[u8]>
     };
     if reader.skip("\\#") {
         generic(&mut reader)?;
-        check(rtype, &reader.wire)?;
+        reader.wire = checked(rtype, &reader.wire)?;
     } else {
         let fields = syntax(rtype).ok_or(BadData::OnlyGeneric)?;
         fields.iter().try_for_each(|field| field(&mut reader))?;
@@ -148,15 +148,17 @@ fn generic(reader: &mut Reader<'_>) -> Written {
 }
 
 /// Clients would refuse every reply with a record whose bytes do not fit its type.
-fn check(rtype: Rtype, wire: &[u8]) -> Written {
+/// Returns the data with its names in lower case, as in a record of the usual form.
+fn checked(rtype: Rtype, wire: &[u8]) -> Result<Vec<u8>, BadData> {
     let length = u16::try_from(wire.len()).map_err(|_| BadData::TooLong)?;
     let (mut decoder, code) = (BinDecoder::new(wire), rtype.to_int());
-    let read = RData::read(&mut decoder, code.into(), Restrict::new(length));
-    read.map_err(|error| BadData::Wire(error.into()))?;
-    match spell_out(&mut BinDecoder::new(wire), code, wire.len()) {
-        Some(spelled) if spelled == wire => Ok(()),
-        _ => Err(BadData::DamagedName),
+    // hickory has given ANAME a number that is for anyone's private use.
+    if code != u16::from(RecordType::ANAME) {
+        let read = RData::read(&mut decoder, code.into(), Restrict::new(length));
+        read.map_err(|error| BadData::Wire(error.into()))?;
     }
+    let lowered = with_lower_names(wire, code).filter(|it| it.eq_ignore_ascii_case(wire));
+    lowered.ok_or(BadData::DamagedName)
 }
 
 fn expect<T>(expected: &'static str, found: &str, value: Option<T>) -> Result<T, BadData> {

@@ -8,7 +8,7 @@ use domain::base::iana::Rtype;
 
 use super::super::words;
 use super::fields::{counted, from_base64};
-use super::{BadData, Reader, Written, check};
+use super::{BadData, Reader, Written, checked};
 
 const MANDATORY: u16 = 0;
 const ALPN: u16 = 1;
@@ -62,7 +62,7 @@ pub fn parameters(reader: &mut Reader<'_>) -> Written {
         reader.write(value)?;
     }
     match has_raw_value {
-        true => check(Rtype::SVCB, &reader.wire),
+        true => checked(Rtype::SVCB, &reader.wire).map(drop),
         false => Ok(()),
     }
 }
