@@ -20,15 +20,16 @@ pub const NODES: [&str; 3] = ["a", "b", "c"];
 /// The last follows the others, which follow the replicas. Only they can reach the API server.
 pub const MIRRORS: [&str; 3] = ["m", "n", "leaf"];
 
-pub fn corefile(edition: u32, upstream: &Upstream) -> String {
-    format!(
-        ". {{\nhosts /dev/null {{\n{} reloads.test\nfallthrough\n}}\nkubernetes cluster.local\n\
-         bcsscheduler bcs.com {{\ncluster local\nfallthrough\n}}\nbcscustom bcscustom.com {{\nfallthrough\n}}\nforward . {}\ncache {}\n}}",
-        std::net::Ipv4Addr::from(edition),
-        upstream.flag(),
-        30 + edition % 2
-    )
+const RULES: &str = r#"
+rewrite name regex ^renamed-(.*)\.test\.$ {1}.test. answer auto
+template IN A made.test {
+    match ^n(?P<n>\d+)\.made\.test\.$
+    answer "{{ .Name }} 5 A 192.0.2.{{ .Group.n }}"
 }
+acl barred.test {
+    block
+}
+"#;
 
 pub struct Bench<'a> {
     pub cluster: Cluster,
@@ -161,15 +162,31 @@ impl Bench<'_> {
         self.group.settled(3)
     }
 
+    /// A soak also judges each query by the rules of isolation, which needs an index of pods.
+    pub fn write_corefile(&self) {
+        let isolation = self.spared.map_or("", |_| "isolation audit");
+        let corefile = format!(
+            ". {{{RULES}{isolation}\nhosts /dev/null {{\n{} reloads.test\nfallthrough\n}}\nkubernetes cluster.local\n\
+             bcsscheduler bcs.com {{\ncluster local\nfallthrough\n}}\nbcscustom bcscustom.com {{\nfallthrough\n}}\n\
+             forward . {}\ncache {}\n}}",
+            std::net::Ipv4Addr::from(self.reloads),
+            self.upstream.flag(),
+            30 + self.reloads % 2
+        );
+        self.group.home.write("Corefile", corefile);
+    }
+
     /// Edits the Corefile, and waits for every node to apply it.
     pub fn reload(&mut self) {
         self.reloads += 1;
-        self.group
-            .home
-            .write("Corefile", corefile(self.reloads, &self.upstream));
+        self.write_corefile();
         for node in self.servers().values() {
             let seen = Some(Seen::Version(self.reloads));
-            wait_for(seen, || traffic::ask_for(node.dns[0], "reloads.test"));
+            wait_for(seen, || {
+                traffic::ask_for(node.dns[0], "renamed-reloads.test")
+            });
+            assert_eq!(node.ask("n7.made.test"), "NOERROR 192.0.2.7");
+            assert_eq!(node.ask("a.barred.test"), "REFUSED");
             assert_eq!(
                 node.ask(&format!("n{}.example.org", self.reloads % 10)),
                 "NOERROR 198.51.100.1"

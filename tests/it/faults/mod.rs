@@ -21,7 +21,7 @@ use crate::support::kube::{Cluster, own_address};
 use crate::support::relay::Relay;
 use crate::support::upstream::Upstream;
 use crate::support::{Raise, wait_for};
-use bench::{Bench, MIRRORS, NODES, corefile};
+use bench::{Bench, MIRRORS, NODES};
 use kinds::FAULTS;
 use traffic::Traffic;
 
@@ -74,10 +74,10 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
         spared: soak.map(|_| NODES[0]),
     };
 
-    bench
-        .group
-        .home
-        .write("Corefile", corefile(0, &bench.upstream));
+    bench.write_corefile();
+    if soak.is_some() {
+        (bench.cluster).run("annotate namespace shop bcsdns/visible-to=games");
+    }
 
     let history = std::thread::scope(|scope| {
         let stopper = [&traffic.stop_changes, &traffic.stop_queries].map(Raise);

@@ -116,11 +116,11 @@ fn a_template_that_would_run_or_grow_for_ever_gives_servfail_and_explain_says_wh
     );
     let server = capped(&home, &["--conf=Corefile"]).ready();
     for (n, (_, expected)) in cases.iter().enumerate() {
-        assert_eq!(server.ask(&format!("a.t{n}.")), "SERVFAIL");
+        assert_eq!(server.ask(&format!("a.t{n}")), "SERVFAIL");
         let said = server.run(&format!("explain a.t{n}."));
         assert!(said.contains(expected), "{expected}: {said:.2000}");
     }
-    assert_eq!(server.ask("other.test."), "NOERROR");
+    assert_eq!(server.ask("other.test"), "NOERROR");
 }
 
 #[test]
