@@ -25,6 +25,9 @@ const COVER: Duration = Duration::from_secs(5);
 const TURN_FOR_EACH: Duration = Duration::from_millis(20);
 /// A snapshot may take this much longer for each follower that its parent has.
 const LOADING_FOR_EACH: Duration = Duration::from_millis(100);
+/// A node that is not ready yet is awaited this much longer for each mirror that had the same parent.
+/// A few mirrors would only be late by waiting, but thousands would swamp the API server by listing.
+const UNREADY_FOR_EACH: Duration = Duration::from_millis(100);
 /// The time between the turns of the siblings that the others follow.
 const TURN_OF_ELDER: Duration = Duration::from_millis(300);
 /// A parent that has been current for this long with an earlier version has a restored source.
@@ -72,7 +75,10 @@ impl Mirror {
             has_records,
             is_covered || is_searching || standing.loading.is_some(),
         ) {
-            (true, true) if is_covered => DELAY_IF_COVERED + turn,
+            (true, true) if is_covered && standing.parent.is_some() => DELAY_IF_COVERED + turn,
+            (true, true) if is_covered => {
+                DELAY_IF_COVERED.min(DETACH_DELAY + UNREADY_FOR_EACH * standing.crowd) + turn
+            }
             (true, _) => DETACH_DELAY + turn,
             (false, true) => DELAY_IF_COVERED_AT_START + turn.min(MAX_TURN_AT_START),
             (false, false) => DELAY_AT_START + turn.min(MAX_TURN_AT_START),
