@@ -96,7 +96,7 @@ impl Feed<'_> {
             .retain_problems(|id| given.contains(id));
         self.publish(wanted).await?;
         self.has_listed.store(true, Ordering::Relaxed);
-        self.publisher.report.recovered();
+        self.publisher.recovered();
         Ok(())
     }
 
@@ -250,7 +250,7 @@ impl<S: Source> source::Source for Adapter<S> {
                 error = keep_current(publisher, &has_listed) => error?,
             };
             self.failed_at.store(Some(Instant::now().into()));
-            publisher.report.failed(&*error);
+            publisher.failed(&*error);
             if started.elapsed() > HEARTBEAT {
                 backoff = Backoff::default();
             }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Report;
+use super::report::Reader;
 use crate::model::{
     Batch, Change, Interval, ObjectId, Operation, Packed, Records, SourceVersion, Timestamp,
 };
@@ -58,9 +59,16 @@ impl From<Wanted> for Changes {
 /// One source's access to the sink.
 pub struct Publisher<'a> {
     pub report: &'a Report,
+    reader: Reader,
     sink: &'a dyn Sink,
     /// The first result is committed even if nothing differs, to say who follows the source now.
     has_published: AtomicBool,
+}
+
+impl Drop for Publisher<'_> {
+    fn drop(&mut self) {
+        self.report.remove_reader(self.reader);
+    }
 }
 
 impl<'a> Publisher<'a> {
@@ -68,9 +76,18 @@ impl<'a> Publisher<'a> {
         let has_published = AtomicBool::new(false);
         Self {
             report,
+            reader: report.add_reader(),
             sink,
             has_published,
         }
+    }
+
+    pub fn failed(&self, error: &dyn std::error::Error) {
+        self.report.tell(Some(self.reader), Some(error));
+    }
+
+    pub fn recovered(&self) {
+        self.report.tell(Some(self.reader), None);
     }
 
     pub(super) fn takes_zone_pages(&self) -> Option<bool> {

@@ -19,11 +19,24 @@ pub struct Report {
     state: Mutex<State>,
 }
 
+/// One of the tasks that read a source. A leader whose log is late has two at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Reader(u64);
+
 #[derive(Default)]
 struct State {
+    /// An error that belongs to no reader, or to one that has ended. Any reader's news replaces it.
     error: Option<String>,
+    /// Each one that is at work, and what is wrong with it.
+    readers: BTreeMap<Reader, Option<String>>,
     absent: bool,
     problems: BTreeMap<ObjectId, String>,
+}
+
+impl State {
+    fn error(&self) -> Option<&String> {
+        self.readers.values().flatten().chain(&self.error).next()
+    }
 }
 
 /// An object or file that cannot be used, wholly or in part.
@@ -66,7 +79,7 @@ impl Report {
 
     /// Why the source cannot be read now, if it cannot.
     pub fn error(&self) -> Option<String> {
-        self.state().error.clone()
+        self.state().error().cloned()
     }
 
     /// Whether the API server lacks this kind.
@@ -85,21 +98,56 @@ impl Report {
 
     /// Forgets everything, as this node no longer reads the source.
     pub fn reset(&self) {
-        *self.state() = State::default();
+        let mut state = self.state();
+        *state = State {
+            readers: state.readers.keys().map(|reader| (*reader, None)).collect(),
+            ..State::default()
+        };
         self.metrics.problems.set(0);
     }
 
     pub fn failed(&self, error: &dyn std::error::Error) {
-        self.metrics.failures.inc();
-        let error = self.words_for(error);
-        if self.state().error.replace(error.clone()).as_ref() != Some(&error) {
-            tracing::error!(source = %self.source, error, "cannot follow the source; retrying");
-        }
+        self.tell(None, Some(error));
     }
 
     pub fn recovered(&self) {
-        if self.state().error.take().is_some() {
-            tracing::info!(source = %self.source, "following the source again");
+        self.tell(None, None);
+    }
+
+    pub(super) fn add_reader(&self) -> Reader {
+        let readers = &mut self.state().readers;
+        let reader = Reader(readers.last_key_value().map_or(0, |(last, _)| last.0 + 1));
+        readers.insert(reader, None);
+        reader
+    }
+
+    /// Its error stays only if no other reader is left to say how the source fares.
+    pub(super) fn remove_reader(&self, reader: Reader) {
+        let mut state = self.state();
+        if let Some(Some(error)) = state.readers.remove(&reader)
+            && state.readers.is_empty()
+        {
+            state.error = Some(error);
+        }
+    }
+
+    pub(super) fn tell(&self, reader: Option<Reader>, error: Option<&dyn std::error::Error>) {
+        let (mut state, error) = (self.state(), error.map(|error| self.words_for(error)));
+        self.metrics.failures.inc_by(error.is_some().into());
+        let before = state.error().cloned();
+        state.error = None;
+        match reader {
+            Some(reader) => drop(state.readers.insert(reader, error)),
+            None => state.error = error,
+        }
+        let now = state.error().cloned();
+        drop(state);
+        match now {
+            _ if now == before => {}
+            Some(error) => {
+                tracing::error!(source = %self.source, error, "cannot follow the source; retrying");
+            }
+            None => tracing::info!(source = %self.source, "following the source again"),
         }
     }
 
@@ -138,5 +186,35 @@ impl Report {
         let mut state = self.state();
         state.problems.retain(|id, _| keep(id.as_str()));
         self.metrics.problems.set(state.problems.len() as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::ControlMetrics;
+
+    #[test]
+    fn an_error_is_its_readers_own_and_ends_with_it_unless_it_was_the_last() {
+        let metrics = ControlMetrics::register(&prometheus::Registry::new()).unwrap();
+        let (id, error) = (
+            SourceId::local("services"),
+            std::io::Error::other("throttled"),
+        );
+        let report = Report::new(id.clone(), metrics.source(&id, false));
+        let [leading, alone] = [(); 2].map(|()| report.add_reader());
+        report.tell(Some(alone), Some(&error));
+        assert_eq!(report.error().as_deref(), Some("throttled"));
+        report.remove_reader(alone);
+        assert_eq!(report.error(), None);
+
+        let alone = report.add_reader();
+        report.tell(Some(leading), Some(&error));
+        report.tell(Some(alone), None);
+        report.remove_reader(alone);
+        report.remove_reader(leading);
+        assert_eq!(report.error().as_deref(), Some("throttled"));
+        report.tell(Some(report.add_reader()), None);
+        assert_eq!(report.error(), None);
     }
 }

@@ -97,8 +97,8 @@ impl Source for Informer {
     async fn run(&self, publisher: &Publisher<'_>) -> Result<Infallible, SinkError> {
         let alarms = Alarms::new();
         let tell = |trouble: Option<ApiError>| match trouble {
-            Some(error) => publisher.report.failed(&error),
-            None => publisher.report.recovered(),
+            Some(error) => publisher.failed(&error),
+            None => publisher.recovered(),
         };
         tokio::select! {
             never = alarms.relay(tell) => Ok(never),

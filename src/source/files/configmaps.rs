@@ -79,8 +79,8 @@ impl ConfigMaps {
             let _ = timeout(RETRY, reflected.changed()).await;
             let now = reflected.borrow_and_update().clone();
             match &now.error {
-                Some(error) => publisher.report.failed(&std::io::Error::other(&**error)),
-                None => publisher.report.recovered(),
+                Some(error) => publisher.failed(&std::io::Error::other(&**error)),
+                None => publisher.recovered(),
             }
             // These records have no version to compare with, so the cache may only fill a void.
             let is_void = publisher.records().synced_at(&self.id()).is_none();

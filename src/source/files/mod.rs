@@ -124,11 +124,11 @@ impl Source for Folder {
         loop {
             let scan_took = match follower.poll().await? {
                 Ok(took) => {
-                    publisher.report.recovered();
+                    publisher.recovered();
                     took
                 }
                 Err(error) => {
-                    publisher.report.failed(&error);
+                    publisher.failed(&error);
                     Duration::ZERO
                 }
             };
