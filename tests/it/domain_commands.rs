@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-use crate::support::group::Authority;
 use crate::support::kube::own_address;
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::transcript::{self, Ran};
 use crate::support::upstream::Upstream;
 use crate::support::{domains, endpoint};

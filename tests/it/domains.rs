@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::support::dns::{self, Transport};
 use crate::support::domains::{self, body, call, write};
-use crate::support::group::{Authority, Group};
+use crate::support::group::Group;
 use crate::support::kube::own_address;
 use crate::support::process::command;
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::upstream::Upstream;
 use crate::support::{endpoint, wait_for};
 

@@ -6,8 +6,9 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::disk;
-use crate::support::group::{Authority, Group};
+use crate::support::group::Group;
 use crate::support::server::Server;
+use crate::support::tls::Authority;
 use crate::support::{dns, eventually, wait_for};
 
 fn on_files(flags: &[&str]) -> Group {

@@ -5,12 +5,12 @@
 use std::net::SocketAddr;
 use std::path::Path;
 
-use crate::encrypted::Authority;
 use crate::support::dns::{self, Transport};
 use crate::support::isolated::{is_inside, mount_resolv_conf, shell};
 use crate::support::kube::Cluster;
 use crate::support::process::{Process, bcsdns, command};
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::{cases, http, repository, wait_for};
 
 const UPSTREAM: &str = "198.18.0.2";

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use nix::sys::signal::Signal;
 
 use crate::support::dns::{self, TRANSPORTS};
-use crate::support::group::Authority;
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::upstream::Upstream;
 use crate::support::{endpoint, wait_for};
 

@@ -9,9 +9,9 @@ use super::container::{items, text};
 use super::installation::Installation;
 use super::scratch::API_OUTAGE;
 use crate::support::dns::{self, Transport};
-use crate::support::group::Authority;
 use crate::support::kube::Cluster;
 use crate::support::prometheus::Prometheus;
+use crate::support::tls::Authority;
 use crate::support::{endpoint, eventually, isolated, repository, wait_for};
 
 const EVERYTHING: &str = "

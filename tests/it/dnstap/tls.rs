@@ -8,9 +8,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::collector::{Collector, patient, tcp_listener};
 use super::corefile;
-use crate::support::group::Authority;
 use crate::support::kube::own_address;
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::{eventually, wait_for};
 
 #[expect(deprecated, reason = "the program is built with ring")]

@@ -3,8 +3,9 @@
 use std::fs;
 
 use super::{WEB, group, publish};
-use crate::support::group::{Authority, Group};
+use crate::support::group::Group;
 use crate::support::process::Process;
+use crate::support::tls::Authority;
 use crate::support::{eventually, wait_for};
 
 const OF_MIRROR: [&str; 2] = ["--peer-tls-dir", "mirror-tls"];

@@ -1,10 +1,10 @@
 //! The keys and certificates of bcs-dns's users. Each refusal has a command, and that mends it.
 
 use super::{check, serve};
-use crate::support::group::Authority;
 use crate::support::kube::own_address;
 use crate::support::process::command;
 use crate::support::server::Home;
+use crate::support::tls::Authority;
 use crate::support::{domains, eventually};
 
 fn run(home: &Home, script: &str) -> String {

@@ -16,9 +16,9 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::serve;
 use crate::support::dns::{self, Transport};
-use crate::support::group::Authority;
 use crate::support::kube::own_address;
 use crate::support::server::{Home, Server};
+use crate::support::tls::Authority;
 use crate::support::upstream::Upstream;
 use crate::support::wait_for;
 

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-
 use super::disk::Disk;
 use super::process::bcsdns;
 use super::server::{Home, Server};
@@ -161,33 +159,5 @@ impl Group {
             true => Ok(text(output.stdout)),
             false => Err(text(output.stderr)),
         }
-    }
-}
-
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        let name = fastrand::u64(..).to_string();
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// Writes a folder with a certificate from this authority, which trusts `trusted` too.
-    pub fn issue(&self, home: &Home, folder: &str, trusted: &Self) {
-        let key = KeyPair::generate().unwrap();
-        let mut params = CertificateParams::new(["anything".to_owned()]).unwrap();
-        params
-            .distinguished_name
-            .push(rcgen::DnType::CommonName, "peer");
-        let certificate = params.signed_by(&key, &self.0).unwrap();
-        std::fs::create_dir_all(home.path().join(folder)).unwrap();
-        home.write(&format!("{folder}/ca.crt"), trusted.0.pem() + &self.0.pem());
-        home.write(&format!("{folder}/tls.crt"), certificate.pem());
-        home.write(&format!("{folder}/tls.key"), key.serialize_pem());
     }
 }

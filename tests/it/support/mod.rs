@@ -16,6 +16,7 @@ pub mod prometheus;
 pub mod relay;
 pub mod replies;
 pub mod server;
+pub mod tls;
 pub mod transcript;
 pub mod upstream;
 pub mod watch;

@@ -11,12 +11,12 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::zone;
-use crate::encrypted::Authority;
 use crate::support::cases::KUBERNETES_MANIFEST;
 use crate::support::dns::dig_command;
 use crate::support::kube::{Cluster, own_address};
 use crate::support::process::{Process, command};
 use crate::support::server::Home;
+use crate::support::tls::Authority;
 use crate::support::{eventually, wait_for};
 
 const PORT: u16 = 21053;

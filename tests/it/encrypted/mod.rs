@@ -1,81 +1,27 @@
-//! DNS over TLS and over HTTPS, and the timeouts that they share with TCP.
+//! DNS over TLS and over HTTPS.
+
+mod timeouts;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hickory_server::proto::op::Message;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use crate::support::dns::{self, describe, dig_command, query};
 use crate::support::kube::own_address;
 use crate::support::process::{Process, command, limited};
 use crate::support::server::{Home, Server};
+use crate::support::tls::{Authority, HOST};
 use crate::support::{eventually, wait_for};
 
-const HOST: &str = "dns.example";
 const NAME: &str = "www.corp.example";
 const ANSWER: &str = "NOERROR 192.0.2.10";
 const TLS: &str = "tls tls.crt tls.key";
 /// Well below the default timeouts, and far above those that the tests set.
 const SOON: Duration = Duration::from_secs(9);
-
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-/// A certificate and its key, in PEM form.
-type Identity = [String; 2];
-type Encrypted = StreamOwned<ClientConnection, TcpStream>;
-
-impl Authority {
-    pub fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        (params.distinguished_name).push(DnType::CommonName, "authority");
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    fn issue(&self) -> Identity {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new([HOST.into()]).unwrap();
-        let certificate = params.signed_by(&key, &self.0).unwrap();
-        [certificate.pem(), key.serialize_pem()]
-    }
-
-    /// Writes `tls.crt`, `tls.key` and `ca.crt`.
-    pub fn install(&self, home: &Home) {
-        let [certificate, key] = self.issue();
-        home.write("tls.crt", certificate);
-        home.write("tls.key", key);
-        home.write("ca.crt", self.0.pem());
-    }
-
-    /// A client that trusts only this authority. Its handshake comes with its first query.
-    fn connect(&self, server: SocketAddr, identity: Option<&Identity>) -> Encrypted {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.0.der().clone()).unwrap();
-        #[expect(deprecated, reason = "the program has no other provider")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider);
-        let builder = builder.with_safe_default_protocol_versions().unwrap();
-        let builder = builder.with_root_certificates(roots);
-        let config = match identity {
-            None => builder.with_no_client_auth(),
-            Some([certificate, key]) => {
-                let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-                builder.with_client_auth_cert(chain, key).unwrap()
-            }
-        };
-        let connection = ClientConnection::new(config.into(), HOST.try_into().unwrap());
-        StreamOwned::new(connection.unwrap(), dns::tcp(server))
-    }
-}
 
 /// With certificates, and a master file in which `big` has 2,000 addresses.
 fn home() -> (Home, Authority) {
@@ -240,7 +186,7 @@ fn a_renewed_certificate_is_used_for_new_connections_and_the_old_ones_stay() {
     let mut kept = old.connect(server.dns[0], None);
     assert_answers(&mut kept);
 
-    let [certificate, key] = new.issue();
+    let [certificate, key] = new.identity(HOST);
     home.write("tls.crt", certificate);
     let problem = || server.status()["reloadError"].to_string();
     wait_for(true, || {
@@ -273,8 +219,8 @@ fn client_auth_decides_which_clients_are_served() {
     let server = home.serve_corefile(&(block(".", "") + &String::from_iter(blocks)));
     let clients = [
         None,
-        Some(Authority::new().issue()),
-        Some(authority.issue()),
+        Some(Authority::new().identity(HOST)),
+        Some(authority.identity(HOST)),
     ];
     for ((policy, expected), address) in table.into_iter().zip(&server.dns[1..]) {
         let is_served = |client: &Option<_>| ask(&mut authority.connect(*address, client.as_ref()));
@@ -309,85 +255,6 @@ fn past_max_connections_the_longest_idle_one_is_closed() {
     });
     assert_is_closed_soon(first);
     assert_eq!(post(&mut second), ANSWER);
-}
-
-/// A server with a listener of each scheme, whose timeouts are an hour but for this one.
-fn impatient(home: &Home, option: &str) -> Server {
-    let timeouts = format!("timeouts {{; read 1h; write 1h; idle 1h; {option}; }}");
-    home.serve_corefile(
-        &[
-            block(".", &timeouts),
-            block("tls://.:0", &format!("bind 127.0.0.2; {TLS}; {timeouts}")),
-            block("https://.:0", &format!("bind 127.0.0.3; {timeouts}")),
-        ]
-        .concat(),
-    )
-}
-
-#[test]
-fn read_ends_a_connection_without_a_first_query_and_spares_an_idle_one() {
-    let (home, _) = home();
-    let server = impatient(&home, "read 2");
-    let (mut plain, mut https) = (dns::tcp(server.dns[0]), dns::tcp(server.dns[2]));
-    assert_answers(&mut plain);
-    assert_eq!(post(&mut https), ANSWER);
-    let mut bodiless = dns::tcp(server.dns[2]);
-    write!(
-        bodiless,
-        "POST /dns-query HTTP/1.1\r\nContent-Length: 9\r\n\r\n"
-    )
-    .unwrap();
-    let silent = Vec::from_iter(server.dns.iter().copied().map(dns::tcp));
-    (silent.into_iter().chain([bodiless])).for_each(assert_is_closed_soon);
-    assert_answers(&mut plain);
-    assert_eq!(post(&mut https), ANSWER);
-}
-
-#[test]
-fn idle_ends_a_connection_after_its_last_reply() {
-    let (home, authority) = home();
-    let server = impatient(&home, "idle 1s");
-    let (mut plain, mut https) = (dns::tcp(server.dns[0]), dns::tcp(server.dns[2]));
-    let mut encrypted = authority.connect(server.dns[1], None);
-    assert_answers(&mut plain);
-    assert_answers(&mut encrypted);
-    assert_eq!(post(&mut https), ANSWER);
-    assert_is_closed_soon(plain);
-    assert_is_closed_soon(encrypted);
-    assert_is_closed_soon(https);
-}
-
-#[test]
-fn write_ends_a_connection_whose_client_does_not_read() {
-    let (home, authority) = home();
-    let (server, big) = (impatient(&home, "write 1s"), packet("big.corp.example"));
-    let get = format!(
-        "GET /dns-query?dns={} HTTP/1.1\r\n\r\n",
-        URL_SAFE_NO_PAD.encode(&big)
-    );
-    let clients: [(Box<dyn Write>, _); 3] = [
-        (Box::new(dns::tcp(server.dns[0])), dns::frame(&big)),
-        (
-            Box::new(authority.connect(server.dns[1], None)),
-            dns::frame(&big),
-        ),
-        (Box::new(dns::tcp(server.dns[2])), get.into_bytes()),
-    ];
-    for (mut stream, request) in clients {
-        eventually(|| stream.write_all(&request).err().ok_or("still open"));
-    }
-}
-
-#[test]
-fn maxtcpqueries_ends_a_connection_after_that_many_replies() {
-    fn replies(mut stream: impl Read + Write) -> usize {
-        (stream.write_all(&dns::frame(&packet(NAME)).repeat(500))).unwrap();
-        std::iter::from_fn(|| receive(&mut stream).ok()).count()
-    }
-    let (home, authority) = home();
-    let server = impatient(&home, "maxtcpqueries 3");
-    assert_eq!(replies(dns::tcp(server.dns[0])), 3);
-    assert_eq!(replies(authority.connect(server.dns[1], None)), 3);
 }
 
 /// What dig and curl get from the listeners of TLS, HTTPS and plain HTTP, as rows that differ from
