@@ -25,7 +25,7 @@ pub(super) struct Reader(u64);
 
 #[derive(Default)]
 struct State {
-    /// An error that belongs to no reader, or to one that has ended. Any reader's news replaces it.
+    /// An error that belongs to no reader. Any reader's news replaces it.
     error: Option<String>,
     /// Each one that is at work, and what is wrong with it.
     readers: BTreeMap<Reader, Option<String>>,
@@ -121,14 +121,9 @@ impl Report {
         reader
     }
 
-    /// Its error stays only if no other reader is left to say how the source fares.
+    /// Its error ends with it, because nobody else would take that back.
     pub(super) fn remove_reader(&self, reader: Reader) {
-        let mut state = self.state();
-        if let Some(Some(error)) = state.readers.remove(&reader)
-            && state.readers.is_empty()
-        {
-            state.error = Some(error);
-        }
+        self.state().readers.remove(&reader);
     }
 
     pub(super) fn tell(&self, reader: Option<Reader>, error: Option<&dyn std::error::Error>) {
@@ -195,7 +190,7 @@ mod tests {
     use crate::metrics::ControlMetrics;
 
     #[test]
-    fn an_error_is_its_readers_own_and_ends_with_it_unless_it_was_the_last() {
+    fn an_error_is_its_readers_own_and_ends_with_it() {
         let metrics = ControlMetrics::register(&prometheus::Registry::new()).unwrap();
         let (id, error) = (
             SourceId::local("services"),
@@ -212,9 +207,8 @@ mod tests {
         report.tell(Some(leading), Some(&error));
         report.tell(Some(alone), None);
         report.remove_reader(alone);
-        report.remove_reader(leading);
         assert_eq!(report.error().as_deref(), Some("throttled"));
-        report.tell(Some(report.add_reader()), None);
+        report.remove_reader(leading);
         assert_eq!(report.error(), None);
     }
 }

@@ -220,8 +220,9 @@ impl Informer {
         let survey = self.objects.first_list(held, needs_proof, &alarms.list);
         let survey = survey.await?;
         publisher.report.present();
-        alarms.clear();
         let mut session = Session::begin(self, publisher, alarms, survey).await?;
+        // Not before, as the records are stale until the list is served.
+        alarms.clear();
         let stop = loop {
             if let Err(stop) = session.step().await {
                 break stop;
