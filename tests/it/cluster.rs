@@ -248,7 +248,9 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
     let (home, zones) = (Home::new(), repository("zones"));
     let server = home.start(&["--zones", zones.to_str().unwrap()]).ready();
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    for example in readme.split("\n$ dig ").skip(1) {
+    let examples = Vec::from_iter(readme.split("\n$ dig ").skip(1));
+    assert!(!examples.is_empty());
+    for example in &examples {
         let example = example.replace("1053", &server.dns[0].port().to_string());
         let mut lines = example.lines();
         let arguments = lines.next().unwrap().split(' ');
@@ -264,7 +266,7 @@ fn dig_gives_what_the_readme_shows_and_prometheus_scrapes_the_query() {
 
     let prometheus = Prometheus::scraping(&home, &[server.http]);
     let query = r#"sum(coredns_dns_responses_total{rcode="NOERROR"})"#;
-    wait_for(Some(2.0), || {
+    wait_for(Some(examples.len() as f64), || {
         prometheus.query(query).pop().map(|(_, value)| value)
     });
 }
