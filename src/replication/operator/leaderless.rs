@@ -107,7 +107,11 @@ impl Reconciler<'_> {
     async fn move_on(&mut self, group: &GroupStatus, set: &Workload) -> Result<(), BoxError> {
         let (objects, node) = (&self.operator.objects, &group.node);
         let ledger = self.ledger.read(objects).await?;
-        let survey = self.greet(set, |pod| pod != node).await;
+        let mut survey = self.greet(set, |pod| pod != node).await;
+        // A leader without a quorum still calls whom it can reach, and those then say that they are led.
+        if let Some(own) = self.replica.group().await.filter(|_| self.replica.leads()) {
+            survey.doubt_leader_of(own);
+        }
         let is_led = survey.led_groups().next().is_some();
         if is_led {
             self.heard_of_leader_at = Instant::now();

@@ -48,6 +48,13 @@ impl Survey {
         (self.0.values()).any(|it| !matches!(it.greeting, Greeting::Blank | Greeting::Unknown))
     }
 
+    /// Disregards it if a pod says that `group` has a leader.
+    pub fn doubt_leader_of(&mut self, group: GroupId) {
+        for heard in self.0.values_mut() {
+            heard.led_group.take_if(|led| *led == group);
+        }
+    }
+
     /// The group of each pod that has a leader.
     pub fn led_groups(&self) -> impl Iterator<Item = GroupId> {
         self.0.values().filter_map(|it| it.led_group)

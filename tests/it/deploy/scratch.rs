@@ -147,6 +147,27 @@ fn a_group_on_scratch_space_comes_back_as_one_after_any_loss() {
 
 #[test]
 #[ignore = "needs a real API server and controller manager: run scripts/e2e"]
+fn a_leader_that_is_left_with_one_follower_of_four_founds_the_group_again() {
+    let test =
+        "deploy::scratch::a_leader_that_is_left_with_one_follower_of_four_founds_the_group_again";
+    Installation::run(test, |it| {
+        install(it);
+        it.scale(5);
+        let leader = it.check("scaled", 5);
+        wait_for(5, || ledger(it, "voters").split(' ').count());
+        let (group, mut kubelet) = (ledger(it, "group"), it.kubelet());
+        let others = (0..5)
+            .map(|n| format!("bcsdns-{n}"))
+            .filter(|pod| *pod != leader);
+        others.take(3).for_each(|pod| kubelet.lose(&pod));
+        drop(kubelet);
+        wait_for(true, || ledger(it, "group") != group);
+        it.check("a majority lost", 5);
+    });
+}
+
+#[test]
+#[ignore = "needs a real API server and controller manager: run scripts/e2e"]
 fn a_group_on_scratch_space_outlasts_updates_restarts_and_a_second_release() {
     let test =
         "deploy::scratch::a_group_on_scratch_space_outlasts_updates_restarts_and_a_second_release";
