@@ -76,6 +76,7 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
 
     bench.write_corefile();
     if soak.is_some() {
+        bench.cluster.grant("overlays/pods");
         (bench.cluster).run("annotate namespace shop bcsdns/visible-to=games");
     }
 
