@@ -57,6 +57,9 @@ fn through_any_series_of_faults_no_replica_is_wrong_silent_or_late_and_no_write_
             "4s",
             "--conf",
             "Corefile",
+            // The history grows until it is full, which in a soak must happen while it warms up.
+            "--history-size",
+            "1",
         ])
         .with_faulty_disks(),
         doors: NODES.map(door).into(),
