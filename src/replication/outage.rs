@@ -21,10 +21,11 @@ pub struct Outage {
 }
 
 impl Replica {
-    /// Waits until the log has left this node behind for too long.
+    /// Waits until the log has left this node behind for too long. It returns at once if the last
+    /// outage could not be rejoined, because nothing keeps those records current.
     pub async fn next_outage(&self) -> Outage {
         let patience = Patience::random();
-        while !self.is_overdue(patience) {
+        while !self.is_overdue(patience) && !follows_members_alone(&self.applied()) {
             sleep(TICK * 2).await;
         }
         Outage {
@@ -32,6 +33,12 @@ impl Replica {
             from: self.applied().served.clone(),
         }
     }
+}
+
+fn follows_members_alone(applied: &Applied) -> bool {
+    let is_of_members =
+        |id: &SourceId| *id == MemberCluster::source() || id.cluster.member().is_some();
+    (applied.own()).any(|id| is_of_members(id) && applied.follows_alone(id))
 }
 
 impl Outage {
@@ -96,11 +103,13 @@ fn knows_better(from: &Records, own: &Records, log: &Records) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Health, MemberOrigin, Object};
+    use crate::model::{Command, Health, MemberOrigin, Object};
+    use crate::replication::Options;
+    use crate::state::State;
     use crate::testing::{put, write};
 
     /// One member in this state, or none.
-    fn states(health: Option<Health>) -> Records {
+    fn state(health: Option<Health>) -> Command {
         let member = |health| MemberCluster {
             id: "west".parse().unwrap(),
             origin: MemberOrigin::Flag,
@@ -111,9 +120,41 @@ mod tests {
             lost_at: None,
         };
         let change = |health| put("west", Object::Member(member(health).into()));
+        write("member.clusters", health.map(change))
+    }
+
+    fn states(health: Option<Health>) -> Records {
         let mut records = Records::default();
-        records.apply(write("member.clusters", health.map(change)));
+        records.apply(state(health));
         records
+    }
+
+    #[tokio::test]
+    async fn an_outage_whose_rejoining_was_cut_short_is_resumed_though_the_log_is_never_late_again()
+    {
+        let directory = tempfile::tempdir().unwrap();
+        let options = Options::alone(directory.path(), "a");
+        let opened = Replica::open(options, State::new(Default::default()));
+        let replica = opened.await.unwrap();
+        let leader = replica.next_leadership().await.unwrap();
+        leader.commit(state(Some(Health::Normal))).await.unwrap();
+        let served = || Some(replica.applied().served.members().next()?.health);
+        assert!(!follows_members_alone(&replica.applied()));
+
+        let Command::Write(left_over) = state(Some(Health::Processing)) else {
+            unreachable!()
+        };
+        assert!(replica.core.state.write_alone(left_over, None));
+        assert_eq!(served(), Some(Health::Processing));
+
+        let resumed = tokio::time::timeout(MAX_REJOIN, async {
+            let outage = replica.next_outage().await;
+            outage.ended().await;
+            outage.rejoin().await;
+        });
+        resumed.await.unwrap();
+        assert_eq!(served(), Some(Health::Normal));
+        assert!(!follows_members_alone(&replica.applied()));
     }
 
     #[test]
