@@ -9,7 +9,6 @@ mod health;
 mod kubeconfig;
 mod scout;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -51,19 +50,20 @@ pub trait MemberSink: Sink {
     async fn carry_out(&self, command: Command) -> Result<(), SinkError>;
 }
 
-/// The reports of the members' sources that this node follows now.
+/// The reports of the members' sources that this node follows now. A leader whose log is late has
+/// two for each source.
 #[derive(Default)]
-pub struct Roster(Mutex<BTreeMap<SourceId, Weak<Report>>>);
+pub struct Roster(Mutex<Vec<Weak<Report>>>);
 
 impl Roster {
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<SourceId, Weak<Report>>> {
+    fn entries(&self) -> MutexGuard<'_, Vec<Weak<Report>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn enter(&self, report: Report) -> Arc<Report> {
         let (report, mut entries) = (Arc::new(report), self.entries());
-        entries.retain(|_, each| each.strong_count() > 0);
-        entries.insert(report.source.clone(), Arc::downgrade(&report));
+        entries.retain(|each| each.strong_count() > 0);
+        entries.push(Arc::downgrade(&report));
         report
     }
 
@@ -73,8 +73,10 @@ impl Roster {
             .any(|report| is_sought(&report.source))
     }
 
+    /// The newest comes first.
     pub fn reports(&self) -> Vec<Arc<Report>> {
-        self.entries().values().filter_map(Weak::upgrade).collect()
+        let entries = self.entries();
+        entries.iter().rev().filter_map(Weak::upgrade).collect()
     }
 }
 

@@ -309,3 +309,17 @@ fn the_cluster_that_kubecube_runs_in_is_no_member_and_no_problem() {
     assert!(claims.by_id.keys().map(Label::as_str).eq(["east", "west"]));
     assert!(claims.problems.is_empty());
 }
+
+#[test]
+fn a_source_stays_on_the_roster_until_its_last_reader_has_gone() {
+    let metrics = ControlMetrics::register(&prometheus::Registry::new()).unwrap();
+    let (roster, source) = (Roster::default(), SourceId::local("services"));
+    let enter = || roster.enter(Report::new(source.clone(), metrics.source(&source, false)));
+    let (leading, alone) = (enter(), enter());
+    assert!(Arc::ptr_eq(&roster.reports()[0], &alone));
+    drop(alone);
+    assert!(roster.has(|each| *each == source));
+    assert!(Arc::ptr_eq(&roster.reports()[0], &leading));
+    drop(leading);
+    assert!(!roster.has(|each| *each == source));
+}
