@@ -28,7 +28,7 @@ const MAX_UNVERSIONED: Duration = Duration::from_secs(10);
 /// How long one node waits for its log. It is random, so that nodes that lose their leader together do
 /// not list together.
 #[derive(Clone, Copy)]
-pub struct Patience(Duration);
+pub struct Patience(pub(super) Duration);
 
 impl Patience {
     pub fn random() -> Self {
@@ -73,17 +73,23 @@ pub struct Detached {
 #[error("the log's records are served again")]
 pub struct Rejoined;
 
-impl Replica {
-    /// Whether the log has left this node behind for too long.
-    pub fn is_overdue(&self, Patience(jitter): Patience) -> bool {
+impl Core {
+    pub(super) fn is_overdue(&self, Patience(jitter): Patience) -> bool {
         let at_start = || match self.has_leader() {
             true => DELAY_AT_START_WITH_LEADER,
             false => DELAY_AT_START,
         };
         match self.behind() {
             Some(behind) => behind >= DETACH_DELAY + jitter,
-            None => self.core.opened_at.elapsed() >= at_start() + jitter / 2,
+            None => self.opened_at.elapsed() >= at_start() + jitter / 2,
         }
+    }
+}
+
+impl Replica {
+    /// Whether the log has left this node behind for too long.
+    pub fn is_overdue(&self, patience: Patience) -> bool {
+        self.core.is_overdue(patience)
     }
 
     /// Whether another node leads, and cannot read `source`.

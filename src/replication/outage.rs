@@ -18,6 +18,7 @@ pub struct Outage {
     core: Arc<Core>,
     /// The served records at the start.
     from: Records,
+    patience: Patience,
 }
 
 impl Replica {
@@ -31,6 +32,7 @@ impl Replica {
         Outage {
             core: Arc::clone(&self.core),
             from: self.applied().served.clone(),
+            patience,
         }
     }
 }
@@ -61,10 +63,11 @@ impl Outage {
     }
 
     /// Goes back to the log's records as they become as new as this node's. The members' states go
-    /// last, as they decide which records are served. It gives up if the log falls behind again.
+    /// last, as they decide which records are served. It gives up if the log is overdue again, and
+    /// not for a shorter lag, at each of which every member would be listed anew.
     pub async fn rejoin(&self) {
         let (state, states, began) = (&self.core.state, MemberCluster::source(), Instant::now());
-        while self.core.is_level() {
+        while !self.core.is_overdue(self.patience) {
             let mut own = state.own_sources();
             own.retain(|source| {
                 *source == states
@@ -102,6 +105,10 @@ fn knows_better(from: &Records, own: &Records, log: &Records) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
+    use tokio::time::timeout;
+
     use super::*;
     use crate::model::{Command, Health, MemberOrigin, Object};
     use crate::replication::Options;
@@ -129,32 +136,62 @@ mod tests {
         records
     }
 
-    #[tokio::test]
-    async fn an_outage_whose_rejoining_was_cut_short_is_resumed_though_the_log_is_never_late_again()
-    {
-        let directory = tempfile::tempdir().unwrap();
-        let options = Options::alone(directory.path(), "a");
+    /// A lone leader whose log has the member as normal, and which serves it as still listing.
+    async fn with_a_state_left_over(directory: &Path) -> Replica {
+        let options = Options::alone(directory, "a");
         let opened = Replica::open(options, State::new(Default::default()));
         let replica = opened.await.unwrap();
         let leader = replica.next_leadership().await.unwrap();
         leader.commit(state(Some(Health::Normal))).await.unwrap();
-        let served = || Some(replica.applied().served.members().next()?.health);
         assert!(!follows_members_alone(&replica.applied()));
 
         let Command::Write(left_over) = state(Some(Health::Processing)) else {
             unreachable!()
         };
         assert!(replica.core.state.write_alone(left_over, None));
-        assert_eq!(served(), Some(Health::Processing));
+        assert_eq!(served(&replica), Some(Health::Processing));
+        replica
+    }
 
-        let resumed = tokio::time::timeout(MAX_REJOIN, async {
+    fn served(replica: &Replica) -> Option<Health> {
+        Some(replica.applied().served.members().next()?.health)
+    }
+
+    #[tokio::test]
+    async fn an_outage_whose_rejoining_was_cut_short_is_resumed_though_the_log_is_never_late_again()
+    {
+        let directory = tempfile::tempdir().unwrap();
+        let replica = with_a_state_left_over(directory.path()).await;
+        let resumed = timeout(MAX_REJOIN, async {
             let outage = replica.next_outage().await;
             outage.ended().await;
             outage.rejoin().await;
         });
         resumed.await.unwrap();
-        assert_eq!(served(), Some(Health::Normal));
+        assert_eq!(served(&replica), Some(Health::Normal));
         assert!(!follows_members_alone(&replica.applied()));
+    }
+
+    #[tokio::test]
+    async fn rejoining_is_given_up_for_a_log_that_is_overdue_and_not_for_one_that_lags() {
+        let directory = tempfile::tempdir().unwrap();
+        let replica = with_a_state_left_over(directory.path()).await;
+        let mut outage = replica.next_outage().await;
+        outage.ended().await;
+        let _commit = replica.core.peers.progress.wait(std::time::Instant::now());
+        let overdue = timeout(MAX_REJOIN, async {
+            while !replica.is_overdue(outage.patience) {
+                sleep(TICK).await;
+            }
+        });
+        overdue.await.unwrap();
+        outage.rejoin().await;
+        assert_eq!(served(&replica), Some(Health::Processing));
+
+        outage.patience = Patience(Duration::from_secs(3600));
+        assert!(!replica.is_level());
+        outage.rejoin().await;
+        assert_eq!(served(&replica), Some(Health::Normal));
     }
 
     #[test]
