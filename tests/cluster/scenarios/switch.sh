@@ -22,9 +22,10 @@ step "the probe of each node notices one dropped query" probes_notice_a_lost_que
 check "the cluster's Corefile passes the check" documented migrating "bcsdns check"
 
 since=$(now_ms)
+step "a trial installation gives CoreDNS's answers" documented migrating "helm test"
 step "one command installs, and is ready within 90 s" at_most 90 documented migrating kubeDns.takeOver=true
-step "the pods are one group" within 60 group_is_whole kube-system
 step "CoreDNS stops, and only bcsdns is behind kube-dns" stop_coredns
+step "the pods are one group" within 60 group_is_whole kube-system
 check "the look-ups pass" look_ups_pass
 check "each address family is served" each_family_is_served
 check "no query was lost on the way in" no_query_is_lost "$since"
