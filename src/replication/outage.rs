@@ -66,6 +66,10 @@ impl Outage {
     /// last, as they decide which records are served. It gives up if the log is overdue again, and
     /// not for a shorter lag, at each of which every member would be listed anew.
     pub async fn rejoin(&self) {
+        // A log that lags may equal this node's records, and yet have changes to replay.
+        if !self.core.is_level() {
+            return;
+        }
         let (state, states, began) = (&self.core.state, MemberCluster::source(), Instant::now());
         while !self.core.is_overdue(self.patience) {
             let mut own = state.own_sources();
@@ -106,7 +110,9 @@ fn knows_better(from: &Records, own: &Records, log: &Records) -> bool {
 #[cfg(test)]
 mod tests {
     use std::path::Path;
+    use std::pin::pin;
 
+    use futures_util::FutureExt;
     use tokio::time::timeout;
 
     use super::*;
@@ -145,12 +151,16 @@ mod tests {
         leader.commit(state(Some(Health::Normal))).await.unwrap();
         assert!(!follows_members_alone(&replica.applied()));
 
-        let Command::Write(left_over) = state(Some(Health::Processing)) else {
+        serve_alone(&replica, Health::Processing);
+        replica
+    }
+
+    fn serve_alone(replica: &Replica, health: Health) {
+        let Command::Write(batch) = state(Some(health)) else {
             unreachable!()
         };
-        assert!(replica.core.state.write_alone(left_over, None));
-        assert_eq!(served(&replica), Some(Health::Processing));
-        replica
+        assert!(replica.core.state.write_alone(batch, None));
+        assert_eq!(served(replica), Some(health));
     }
 
     fn served(replica: &Replica) -> Option<Health> {
@@ -173,25 +183,28 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn rejoining_is_given_up_for_a_log_that_is_overdue_and_not_for_one_that_lags() {
+    async fn rejoining_begins_with_a_level_log_outlasts_a_lag_and_ends_with_an_overdue_log() {
         let directory = tempfile::tempdir().unwrap();
         let replica = with_a_state_left_over(directory.path()).await;
-        let mut outage = replica.next_outage().await;
-        outage.ended().await;
-        let _commit = replica.core.peers.progress.wait(std::time::Instant::now());
-        let overdue = timeout(MAX_REJOIN, async {
-            while !replica.is_overdue(outage.patience) {
-                sleep(TICK).await;
-            }
-        });
-        overdue.await.unwrap();
-        outage.rejoin().await;
-        assert_eq!(served(&replica), Some(Health::Processing));
+        serve_alone(&replica, Health::Abnormal);
+        let (hasty, mut patient) = (replica.next_outage().await, replica.next_outage().await);
+        patient.patience = Patience(Duration::from_secs(3600));
+        patient.ended().await;
+        let (mut given_up, mut kept_up) = (pin!(hasty.rejoin()), pin!(patient.rejoin()));
+        assert!(given_up.as_mut().now_or_never().is_none());
+        assert!(kept_up.as_mut().now_or_never().is_none());
 
-        outage.patience = Patience(Duration::from_secs(3600));
-        assert!(!replica.is_level());
-        outage.rejoin().await;
-        assert_eq!(served(&replica), Some(Health::Normal));
+        let _commit = replica.core.peers.progress.wait(std::time::Instant::now());
+        given_up.await;
+        assert!(replica.is_overdue(hasty.patience));
+        assert!(kept_up.as_mut().now_or_never().is_none());
+        assert_eq!(served(&replica), Some(Health::Abnormal));
+
+        serve_alone(&replica, Health::Normal);
+        patient.rejoin().await;
+        assert!(follows_members_alone(&replica.applied()));
+        kept_up.await;
+        assert!(!follows_members_alone(&replica.applied()));
     }
 
     #[test]
