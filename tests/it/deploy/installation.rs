@@ -26,6 +26,8 @@ pub struct Installation {
     pub home: Home,
     kubelet: Mutex<Kubelet>,
     pods: Mutex<BTreeMap<String, Pod>>,
+    /// Held from the choice of a ready pod until its reply has been judged. It is taken before `kubelet`.
+    asking: Mutex<()>,
     /// The names that every ready pod must answer, and their outcomes.
     known: Mutex<Vec<(String, String)>>,
     answered: AtomicUsize,
@@ -74,6 +76,7 @@ impl Installation {
             home,
             kubelet: Mutex::new(Kubelet::new(api)),
             pods: Mutex::default(),
+            asking: Mutex::default(),
             known: Mutex::new(
                 known
                     .map(|(name, address)| (name.into(), format!("NOERROR {address}")))
@@ -116,6 +119,7 @@ impl Installation {
     fn ask_ready_pods(&self) {
         let known = self.known.lock().unwrap().clone();
         for (pod, (name, expected)) in itertools::iproduct!(self.pods().keys(), &known) {
+            let _asking = self.asking.lock().unwrap();
             let target = || {
                 self.pods()
                     .get(pod)
@@ -157,6 +161,15 @@ impl Installation {
 
     pub fn kubelet(&self) -> MutexGuard<'_, Kubelet> {
         self.kubelet.lock().unwrap()
+    }
+
+    /// For resuming pods. A new process has its predecessor's address, and must not be asked on
+    /// the strength of that one's readiness.
+    pub fn between_queries(&self, action: impl FnOnce(&mut Kubelet)) {
+        let _asking = self.asking.lock().unwrap();
+        let mut kubelet = self.kubelet();
+        action(&mut kubelet);
+        *self.pods.lock().unwrap() = kubelet.pods();
     }
 
     pub fn pods(&self) -> BTreeMap<String, Pod> {

@@ -113,8 +113,10 @@ fn restart_the_mirror_without_the_api_server(it: &Installation) {
             .contains(&address)
     });
     isolated::shell(&it.home, &format!("ip rule add {API_OUTAGE}"));
-    it.kubelet().halt(&mirror);
-    it.kubelet().resume(&mirror);
+    it.between_queries(|kubelet| {
+        kubelet.halt(&mirror);
+        kubelet.resume(&mirror);
+    });
     wait_for(true, || it.kubelet().pods()[&mirror].gets_queries());
     isolated::shell(&it.home, &format!("ip rule del {API_OUTAGE}"));
     it.check("the mirror restarted", 3);

@@ -138,7 +138,7 @@ fn a_group_on_scratch_space_comes_back_as_one_after_any_loss() {
                 kubelet.lose("bcsdns-1");
                 drop(kubelet);
                 await_voters(it, ["bcsdns-0", "bcsdns-1"]);
-                it.kubelet().resume("bcsdns-2");
+                it.between_queries(|kubelet| kubelet.resume("bcsdns-2"));
             },
         );
         assert_eq!(it.kubelet().lapses, [""; 0]);
@@ -222,12 +222,12 @@ fn a_group_on_scratch_space_outlasts_updates_restarts_and_a_second_release() {
         }
 
         isolated::shell(&it.home, &format!("ip rule add {API_OUTAGE}"));
-        let mut kubelet = it.kubelet();
-        for pod in ["bcsdns-0", "bcsdns-1"] {
-            kubelet.halt(pod);
-            kubelet.resume(pod);
-        }
-        drop(kubelet);
+        it.between_queries(|kubelet| {
+            for pod in ["bcsdns-0", "bcsdns-1"] {
+                kubelet.halt(pod);
+                kubelet.resume(pod);
+            }
+        });
         for pod in ["bcsdns-0", "bcsdns-1"] {
             eventually(|| {
                 let status = it.kubelet().pods().remove(pod).unwrap().handle.status();
@@ -241,7 +241,7 @@ fn a_group_on_scratch_space_outlasts_updates_restarts_and_a_second_release() {
 
         let directory = it.kubelet().halt("bcsdns-1").join("data/raft");
         fs::write(directory.join("raft.redb"), "torn").unwrap();
-        it.kubelet().resume("bcsdns-1");
+        it.between_queries(|kubelet| kubelet.resume("bcsdns-1"));
         wait_for(Some("torn".to_owned()), || {
             fs::read_to_string(directory.join("damaged/raft.redb")).ok()
         });
