@@ -201,9 +201,10 @@ fn forward_keeps_to_its_policy_protocol_and_exceptions() {
         });
         [&a, &b].map(|each| each.asked(&format!("x.{zone}")).len())
     };
-    assert!(matches!(counts("first.test"), [60, 0..10]));
-    assert!(matches!(counts("turns.test"), [30..40, 30..40]));
-    assert!(matches!(counts("random.test"), [5..60, 5..60]));
+    let [first, turns, random] = ["first.test", "turns.test", "random.test"].map(counts);
+    assert!(matches!(first, [60, 0..10]), "{first:?}");
+    assert!(matches!(turns, [30..40, 30..40]), "{turns:?}");
+    assert!(matches!(random, [5..60, 5..60]), "{random:?}");
     let transports = ["x.first.test", "x.turns.test"].map(|name| a.asked(name)[0].transport);
     assert_eq!(transports, [Transport::Tcp, Transport::Udp]);
     server.check("x.not.test A => SERVFAIL");

@@ -186,7 +186,8 @@ impl Upstream {
         self.script(|_| {});
     }
 
-    /// The queries for names that end with `suffix`. One that was sent again counts once.
+    /// The queries for names that end with `suffix`. A datagram that was sent again counts
+    /// once. Every query on a connection counts, because two of many there may draw the same id.
     pub fn asked(&self, suffix: &str) -> Vec<Asked> {
         let (mut all, suffix) = (
             self.state.lock().unwrap().asked.clone(),
@@ -195,7 +196,9 @@ impl Upstream {
         let mut seen = std::collections::BTreeSet::new();
         all.retain(|each| {
             let name = each.name();
-            name.ends_with(&suffix) && seen.insert((name, each.from, each.query.metadata.id))
+            name.ends_with(&suffix)
+                && (each.transport == Transport::Tcp
+                    || seen.insert((name, each.from, each.query.metadata.id)))
         });
         all
     }
@@ -229,4 +232,22 @@ fn converse(
         };
         take(state, asked);
     }
+}
+
+#[test]
+fn queries_with_one_id_count_once_as_datagrams_and_each_time_on_a_connection() {
+    use super::dns;
+
+    let upstream = Upstream::start();
+    let (socket, mut stream) = (dns::udp(upstream.address), dns::tcp(upstream.address));
+    let [datagram, framed] =
+        ["udp.test", "tcp.test"].map(|name| dns::query(name, "A").to_vec().unwrap());
+    for _ in 0..2 {
+        socket.send(&datagram).unwrap();
+        dns::receive(&socket);
+        stream.write_all(&frame(&framed)).unwrap();
+        dns::read_framed(&mut stream);
+    }
+    let counts = ["udp.test", "tcp.test"].map(|name| upstream.asked(name).len());
+    assert_eq!(counts, [1, 2]);
 }
