@@ -76,8 +76,10 @@ fn the_example_answers_each_client_over_udp_and_tcp_and_shows_in_explain_and_the
             assert_eq!(dns::ask(server.dns(), transport, name, qtype), expected);
         }
     }
-    // Often enough for the cache to answer most of them.
-    for client in ["127.0.0.2", "127.0.0.3"].repeat(20) {
+    // Often enough for the cache to answer most of them. Each core has a worker, which builds each
+    // client's reply twice before it keeps it, and again if the store changes just after the start.
+    let workers = std::thread::available_parallelism().unwrap().get() as u64;
+    for client in ["127.0.0.2", "127.0.0.3"].repeat(10 * workers as usize) {
         let socket = UdpSocket::bind((client, 0)).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket
@@ -91,14 +93,15 @@ fn the_example_answers_each_client_over_udp_and_tcp_and_shows_in_explain_and_the
             format!("NOERROR {client}")
         );
     }
-    assert!(server.metric(&["bcsdns_dns_replies_encoded_total"]) < 20);
+    let built = server.metric(&["bcsdns_dns_replies_encoded_total"]);
+    assert!(built < 4 + 8 * workers, "{built}");
     assert_eq!(
         server.metric(&[
             "coredns_dns_responses_total",
             "plugin=\"whoami\"",
             "NOERROR"
         ]),
-        44
+        4 + 20 * workers
     );
 
     let it: Value = server
