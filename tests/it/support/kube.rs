@@ -5,7 +5,7 @@ use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::Signal;
@@ -24,9 +24,16 @@ pub const TOKENS: [&str; 2] = ["first-c1f0e2d7a9b4", "second-83aa51c6e07d"];
 
 /// A loopback address that no other test uses, so its ports stay free while a server is stopped.
 pub fn own_address() -> IpAddr {
-    static NEXT: AtomicU8 = AtomicU8::new(1);
-    let [.., high, low] = std::process::id().to_be_bytes();
-    Ipv4Addr::new(127, high.max(1), low, NEXT.fetch_add(1, Ordering::Relaxed)).into()
+    const PER_PROCESS: u32 = 4096;
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let number = NEXT.fetch_add(1, Ordering::Relaxed);
+    assert!(
+        number < PER_PROCESS,
+        "the tests have used up their addresses"
+    );
+    // The blocks keep clear of 127.0/16 and 127.255/16, where tests have fixed addresses.
+    let block = u32::from(Ipv4Addr::new(127, 1, 0, 0)) + std::process::id() % 4000 * PER_PROCESS;
+    Ipv4Addr::from(block + number).into()
 }
 
 /// Sets or deletes a BcsEndpoint through [`Cluster::plain_proxy`], much faster than kubectl does.
