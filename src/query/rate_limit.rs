@@ -82,6 +82,7 @@ impl RateLimit {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
     use std::net::Ipv4Addr;
     use std::time::Duration;
 
@@ -114,8 +115,16 @@ mod tests {
     fn floods_from_more_clients_than_there_are_slots_take_nothing_from_a_quiet_one() {
         let (limit, now) = (limit(10), Duration::from_secs(5));
         let flooding = 0..SLOTS as u32;
-        flooding.for_each(|client| _ = admitted(&limit, client, 20, now));
-        let quiet = (1..=20).map(|client| admitted(&limit, u32::MAX - client, 5, now));
+        (flooding.clone()).for_each(|client| _ = admitted(&limit, client, 20, now));
+        // About one client in 80,000 has a flooder's slots and tag, and is taken for it. So there
+        // is one to spare.
+        let mark = |client: u32| {
+            let hash = limit.hasher.hash_one(IpAddr::from(Ipv4Addr::from(client)));
+            (hash & !TICKS, hash as usize % limit.slots.len())
+        };
+        let loud: HashSet<_> = flooding.map(mark).collect();
+        let quiet = (u32::MAX - 20..=u32::MAX).filter(|client| !loud.contains(&mark(*client)));
+        let quiet = (quiet.take(20)).map(|client| admitted(&limit, client, 5, now));
         assert_eq!(quiet.sum::<usize>(), 100);
     }
 }
