@@ -140,9 +140,9 @@ fn among_a_thousand_pods_one_that_sends_a_twentieth_is_first_within_five_seconds
         let path = format!("{path}/web-{number}/status");
         assert_eq!(http(api, "PUT", &path, &pod.to_string()).unwrap().0, 200);
     }
-    let server = home
-        .start(&["--kubeconfig", &cluster.kubeconfig, "--watch-pods"])
-        .ready();
+    // Each worker builds its own replies, and those are counted below.
+    let flags = ["--kubeconfig", &cluster.kubeconfig, "--watch-pods"];
+    let server = (home.start(&[&flags[..], &["--workers", "2"]].concat())).ready();
     wait_for(json!(1000), || server.source("pods")["objects"].clone());
     let send = |number| {
         exchange(

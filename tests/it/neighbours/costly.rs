@@ -14,6 +14,12 @@ use crate::support::{endpoint, wait_for};
 /// Two seconds of noise at 400 queries a second.
 const WARM_UP: usize = 800;
 
+/// Filling the slow lane takes more on a larger machine, where the lane has up to four threads.
+fn for_each_lane_thread(per_second: usize) -> usize {
+    let cores = std::thread::available_parallelism().unwrap().get();
+    per_second * (cores - 1).clamp(1, 4)
+}
+
 #[test]
 fn a_wildcard_behind_a_cname_is_never_looked_up_on_a_udp_worker() {
     let World { server, .. } = &World::new();
@@ -33,7 +39,8 @@ fn a_wildcard_behind_a_cname_is_never_looked_up_on_a_udp_worker() {
 #[ignore = "keeps a core busy"]
 fn large_answers_with_a_client_subnet_delay_no_other_client_and_no_small_answer() {
     let world = World::with_big_service();
-    let noise = Noise::udp([NOISY], world.dns(), 400, |_| with_subnet(BIG, "SRV"));
+    let rate = for_each_lane_thread(400);
+    let noise = Noise::udp([NOISY], world.dns(), rate, |_| with_subnet(BIG, "SRV"));
     noise.wait_for(WARM_UP);
     world.assert_serves(QUIET);
     // As a pod does that is behind the same NAT.
@@ -112,7 +119,8 @@ fn a_client_that_fills_the_slow_lane_is_refused_and_another_gets_its_wildcards()
         )
     };
     let world = World::start(bcsdns(), &[], &String::from_iter((0..1000).map(service)));
-    let _noise = Noise::udp([NOISY], world.dns(), 2000, |_| plain("all.t.test", "A"));
+    let rate = for_each_lane_thread(2000);
+    let _noise = Noise::udp([NOISY], world.dns(), rate, |_| plain("all.t.test", "A"));
     wait_for(true, || world.refused() > 0.0);
     world.assert_serves(QUIET);
     for _ in 0..20 {
