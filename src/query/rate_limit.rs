@@ -116,8 +116,8 @@ mod tests {
         let (limit, now) = (limit(10), Duration::from_secs(5));
         let flooding = 0..SLOTS as u32;
         (flooding.clone()).for_each(|client| _ = admitted(&limit, client, 20, now));
-        // About one client in 80,000 has a flooder's slots and tag, and is taken for it. So there
-        // is one to spare.
+        // About one client in 80,000 has a flooder's slots and tag, and is taken for it. Such a
+        // client is left out, so 21 are drawn for the 20.
         let mark = |client: u32| {
             let hash = limit.hasher.hash_one(IpAddr::from(Ipv4Addr::from(client)));
             (hash & !TICKS, hash as usize % limit.slots.len())

@@ -76,8 +76,8 @@ fn the_example_answers_each_client_over_udp_and_tcp_and_shows_in_explain_and_the
             assert_eq!(dns::ask(server.dns(), transport, name, qtype), expected);
         }
     }
-    // Often enough for the cache to answer most of them. Each core has a worker, which builds each
-    // client's reply twice before it keeps it, and again if the store changes just after the start.
+    // Often enough for the cache to answer most of them. Each core has a worker, and each worker
+    // has its own cache.
     let workers = std::thread::available_parallelism().unwrap().get() as u64;
     for client in ["127.0.0.2", "127.0.0.3"].repeat(10 * workers as usize) {
         let socket = UdpSocket::bind((client, 0)).unwrap();
@@ -94,7 +94,9 @@ fn the_example_answers_each_client_over_udp_and_tcp_and_shows_in_explain_and_the
         );
     }
     let built = server.metric(&["bcsdns_dns_replies_encoded_total"]);
-    assert!(built < 4 + 8 * workers, "{built}");
+    // A worker builds each client's reply twice before it keeps it, and once more if the node's
+    // provisional period ends meanwhile. A fourth time is to spare. The table took three builds.
+    assert!(built <= 3 + 2 * 4 * workers, "{built}");
     assert_eq!(
         server.metric(&[
             "coredns_dns_responses_total",

@@ -31,7 +31,7 @@ pub fn own_address() -> IpAddr {
         number < PER_PROCESS,
         "the tests have used up their addresses"
     );
-    // The blocks keep clear of 127.0/16 and 127.255/16, where tests have fixed addresses.
+    // The blocks keep clear of 127.0/16 and 127.255/16, where most fixed addresses are.
     let block = u32::from(Ipv4Addr::new(127, 1, 0, 0)) + std::process::id() % 4000 * PER_PROCESS;
     Ipv4Addr::from(block + number).into()
 }
